@@ -1,0 +1,2 @@
+//! Blixt.
+fn main() {}

@@ -1,0 +1,9 @@
+//! Test hosts and the traffic between them, for Blixt's tests and benchmarks.
+//!
+//! Everything here lives in network namespaces with no link to the machine's own network.
+
+mod namespace;
+mod wait;
+
+pub use namespace::Namespace;
+pub use wait::{eventually, eventually_within};

@@ -1,0 +1,32 @@
+//! The contract between Blixt's control plane, its agents and `blixtctl`.
+//!
+//! [`v1`] is the wire format, and [`model`] its validated form: `From` encodes, and `TryFrom`
+//! decodes and checks, so code past the boundary never meets a malformed listener.
+
+pub mod identity;
+pub mod limits;
+pub mod model;
+mod wire;
+
+pub use wire::Invalid;
+
+/// The generated messages, clients and servers of package `blixt.v1`.
+#[allow(
+    missing_docs,
+    clippy::pedantic,
+    clippy::allow_attributes_without_reason,
+    reason = "generated"
+)]
+pub mod v1 {
+    tonic::include_proto!("blixt.v1");
+}
+
+/// Every schema in encoded form, for gRPC reflection.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+/// The port of an agent's gRPC API, behind mutual TLS.
+pub const API_PORT: u16 = 9874;
+/// The port of an agent's gRPC health service, in plain text.
+pub const HEALTH_PORT: u16 = 9875;
+/// The port of an agent's Prometheus metrics.
+pub const METRICS_PORT: u16 = 9876;

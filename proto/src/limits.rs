@@ -1,0 +1,20 @@
+//! What an agent can hold. The control plane keeps within these, and agents size their maps by them.
+
+/// Addresses in a cluster.
+pub const ADDRESSES: usize = 8_192;
+/// Listeners in a cluster, counted once for each address that they are served on.
+pub const LISTENERS: usize = 16_384;
+/// Endpoints in a cluster, counted once for each listener that leads to them.
+pub const ENDPOINTS: usize = 131_072;
+/// Allowed source prefixes in a cluster, counted once for each listener that they guard.
+pub const SOURCES: usize = 65_536;
+/// Backend groups of one listener: sixteen rules of sixteen backends.
+pub const GROUPS_PER_LISTENER: usize = 256;
+/// Endpoints of one listener.
+pub const ENDPOINTS_PER_LISTENER: usize = 5_000;
+/// Allowed source prefixes of one listener.
+pub const SOURCES_PER_LISTENER: usize = 256;
+/// The longest idle timeout, in seconds: thirty days.
+pub const IDLE_SECONDS: u32 = 30 * 24 * 3600;
+/// Bytes in one update from the control plane.
+pub const UPDATE_BYTES: usize = 64 << 20;

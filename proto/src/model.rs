@@ -1,0 +1,217 @@
+//! The one model: listener → weighted backend groups → endpoints.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+/// A transport protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Protocol {
+    /// TCP.
+    Tcp,
+    /// UDP.
+    Udp,
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Tcp => "TCP",
+            Self::Udp => "UDP",
+        })
+    }
+}
+
+/// What a client connects to. It identifies a listener.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Frontend {
+    /// The address and port.
+    pub address: SocketAddr,
+    /// The protocol. TCP and UDP on one port are two frontends.
+    pub protocol: Protocol,
+}
+
+impl fmt::Display for Frontend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.protocol, self.address)
+    }
+}
+
+/// A frontend, and where its flows go.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Listener {
+    /// What clients connect to.
+    #[serde(flatten)]
+    pub frontend: Frontend,
+    /// The objects that it was made from.
+    #[serde(flatten)]
+    pub origin: Origin,
+    /// With no group, or no weight, every new flow is refused.
+    pub groups: Vec<BackendGroup>,
+    /// Who may connect, and how flows are kept.
+    #[serde(flatten)]
+    pub policy: Policy,
+}
+
+impl Listener {
+    /// The endpoints of all groups.
+    pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        self.groups.iter().flat_map(|group| &group.endpoints)
+    }
+}
+
+/// The Kubernetes objects behind a listener, for people to read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Origin {
+    /// The Gateway, as `namespace/name`.
+    pub gateway: String,
+    /// The listener's name in its Gateway or ListenerSet.
+    pub listener: String,
+    /// The route that gets the traffic, as `namespace/name`; empty while none is attached.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub route: String,
+}
+
+/// A share of a listener's new flows. A group without a ready endpoint refuses its share.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct BackendGroup {
+    /// Stable for as long as the group is the same one, such as `namespace/service:port`.
+    pub name: String,
+    /// The group's share, out of the sum over the listener's groups.
+    pub weight: u32,
+    /// The ready ones divide the share equally.
+    pub endpoints: Vec<Endpoint>,
+}
+
+/// One place that flows can be sent to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Endpoint {
+    /// The address and port, in the frontend's family.
+    pub address: SocketAddr,
+    /// A draining endpoint keeps its flows and gets no new ones.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub draining: bool,
+    /// Its node; empty when unknown, or outside the cluster.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub node: String,
+    /// Its pod; empty when it has none.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub pod: String,
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(address: SocketAddr) -> Self {
+        Self { address, draining: false, node: String::new(), pod: String::new() }
+    }
+}
+
+/// Who may connect to a listener, and how its flows are kept.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Policy {
+    /// Hash the client's address alone, so that all its flows reach one endpoint.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub client_affinity: bool,
+    /// `None` admits every client, and an empty list none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowed_sources: Option<Vec<IpNet>>,
+    /// `None` selects the protocol's default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_timeout_seconds: Option<u32>,
+}
+
+/// An address that listeners are served on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Address {
+    /// The address itself.
+    pub ip: IpAddr,
+    /// Another provider handed it out and may use its other ports.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub borrowed: bool,
+    /// The node that answers ARP and NDP for it; `None` when the network does the announcing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+}
+
+/// Whether `ip` can name one host on a network, as frontends and endpoints must.
+pub fn is_host_address(ip: IpAddr) -> bool {
+    let special = match ip {
+        IpAddr::V4(ip) => ip.is_broadcast() || ip.is_link_local() || ip.octets()[0] == 0,
+        IpAddr::V6(ip) => ip.is_unicast_link_local() || ip.to_ipv4_mapped().is_some(),
+    };
+    !(special || ip.is_unspecified() || ip.is_loopback() || ip.is_multicast())
+}
+
+/// Everything that an agent is told.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Config {
+    /// Keys the hash that picks backends.
+    pub seed: u64,
+    /// The addresses in use.
+    pub addresses: BTreeMap<IpAddr, Address>,
+    /// The listeners.
+    pub listeners: BTreeMap<Frontend, Arc<Listener>>,
+}
+
+/// A change to a [`Config`]. `None` removes an entry.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Delta {
+    /// Addresses that changed.
+    pub addresses: BTreeMap<IpAddr, Option<Address>>,
+    /// Listeners that changed.
+    pub listeners: BTreeMap<Frontend, Option<Arc<Listener>>>,
+}
+
+impl Config {
+    /// The change that turns this configuration's addresses and listeners into those of `target`.
+    pub fn delta_to(&self, target: &Self) -> Delta {
+        Delta {
+            addresses: changes(&self.addresses, &target.addresses),
+            listeners: changes(&self.listeners, &target.listeners),
+        }
+    }
+
+    /// Makes the change.
+    pub fn apply(&mut self, delta: Delta) {
+        patch(&mut self.addresses, delta.addresses);
+        patch(&mut self.listeners, delta.listeners);
+    }
+}
+
+impl Delta {
+    /// Whether it changes nothing.
+    pub fn is_empty(&self) -> bool {
+        self.addresses.is_empty() && self.listeners.is_empty()
+    }
+
+    /// Folds a later change into this one.
+    pub fn merge(&mut self, later: Self) {
+        self.addresses.extend(later.addresses);
+        self.listeners.extend(later.listeners);
+    }
+}
+
+fn changes<K: Ord + Copy, V: PartialEq + Clone>(
+    from: &BTreeMap<K, V>,
+    to: &BTreeMap<K, V>,
+) -> BTreeMap<K, Option<V>> {
+    let removed = from.keys().filter(|key| !to.contains_key(key)).map(|key| (*key, None));
+    let changed = to.iter().filter(|(key, value)| from.get(key) != Some(value));
+    removed.chain(changed.map(|(key, value)| (*key, Some(value.clone())))).collect()
+}
+
+fn patch<K: Ord, V>(map: &mut BTreeMap<K, V>, changes: BTreeMap<K, Option<V>>) {
+    for (key, change) in changes {
+        match change {
+            Some(value) => map.insert(key, value),
+            None => map.remove(&key),
+        };
+    }
+}
