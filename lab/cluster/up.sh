@@ -1,0 +1,174 @@
+#!/bin/bash
+# Usage: up.sh STATE
+# Starts a Kubernetes cluster with no link to the machine's network, in the new directory STATE.
+# Afterwards `. STATE/env.sh` gives the functions of lib.sh, `STATE/run FUNCTION...` calls one, and
+# `down.sh STATE` removes it all.
+#
+#   NODES        0 to 9 (default 2); 0 starts the control plane alone
+#   GATEWAY_API  the CRDs to install: standard (default), experimental, v1alpha2 or none
+#   PROXY_MODE   kube-proxy's: nftables (default) or iptables
+#   OWNER        a process ID; the lab removes itself when that process ends, however it ends
+#   TIMEOUT      seconds to wait for each step (default 120)
+#
+#   Host    Addresses                   Pods
+#   cp      10.99.0.1    fd00:99::1
+#   nodeN   10.99.0.1N   fd00:99::1N    10.244.N.0/24  fd00:244:N::/64
+#   client  10.99.0.100  fd00:99::100
+set -euo pipefail
+here=$(realpath "$(dirname "$0")")
+# shellcheck source=lab/cluster/lib.sh
+. "$here/lib.sh"
+# shellcheck source=lab/cluster/cgroups.sh
+. "$here/cgroups.sh"
+# shellcheck source=lab/cluster/node.sh
+. "$here/node.sh"
+
+(($# == 1)) || die "usage: up.sh STATE"
+STATE=$(realpath -m "$1")
+: "${NODES:=2}" "${GATEWAY_API:=standard}" "${PROXY_MODE:=nftables}" "${TIMEOUT:=120}"
+[[ $NODES == [0-9] ]] || die "NODES must be 0 to 9"
+((EUID == 0)) || die "root is needed: the lab makes namespaces and cgroups"
+[[ -d $BLIXT_CACHE/gateway-api ]] || die "the lab's tools are missing: run scripts/setup.sh lab"
+
+start() { on "$1" setsid -f "${@:2}" </dev/null &>"log/$1-$2.log"; }
+
+await() {
+  local deadline=$((SECONDS + TIMEOUT))
+  until "$@" &>log/await.log; do
+    ((SECONDS < deadline)) || {
+      tail -n 5 log/*.log >&2
+      die "timed out: $*"
+    }
+    sleep 0.2
+  done
+}
+
+# A host is an init process with namespaces of its own; killing it ends everything inside.
+new_host() {
+  new_host_cgroups "$1"
+  (
+    join_cgroup "$1"
+    exec env -i PATH="$PATH" setsid unshare --mount --uts --ipc --net --pid --cgroup \
+      --fork --mount-proc bash -c 'sleep inf & wait'
+  ) </dev/null &>"log/$1-init.log" &
+  await pgrep -P $! -x bash
+  pgrep -P $! >"$1.pid"
+  await pgrep -P "$(<"$1.pid")" -x sleep
+  vacate_host_cgroups "$1"
+  on "$1" sh -ec "
+    echo $1 >/proc/sys/kernel/hostname
+    ip link set lo up
+    mount -n -t tmpfs tmpfs /run
+    mount -t sysfs sysfs /sys"
+}
+
+# add_addresses HOST DEVICE NUMBER
+add_addresses() {
+  on "$1" sh -ec "
+    ip address add 10.99.0.$3/24 dev $2
+    ip address add fd00:99::$3/64 dev $2 nodad
+    ip link set $2 up"
+}
+
+# plug HOST NUMBER: joins a host to the bridge, which lives on cp.
+plug() {
+  nsenter --target "$(<cp.pid)" --net \
+    ip link add "$1" up master br0 type veth peer name eth0 netns "$(<"$1.pid")"
+  add_addresses "$1" eth0 "$2"
+}
+
+new_certificate() {
+  openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 30 \
+    -keyout "pki/$1.key" -out "pki/$1.crt" -subj "$2" "${@:3}" 2>>log/openssl.log
+}
+
+new_leaf() {
+  new_certificate "$@" -CA pki/ca.crt -CAkey pki/ca.key -addext basicConstraints=CA:FALSE
+}
+
+new_user() {
+  new_leaf "$1" "$2"
+  cat >"$1.conf" <<END
+apiVersion: v1
+kind: Config
+current-context: lab
+contexts: [{name: lab, context: {cluster: lab, user: $1}}]
+clusters: [{name: lab, cluster: {server: "https://10.99.0.1:6443", certificate-authority: pki/ca.crt}}]
+users: [{name: $1, user: {client-certificate: pki/$1.crt, client-key: pki/$1.key}}]
+END
+}
+
+start_api_server() {
+  new_certificate ca /CN=ca
+  new_leaf apiserver /CN=apiserver \
+    -addext subjectAltName=IP:10.99.0.1,IP:10.96.0.1,DNS:kubernetes.default.svc
+  openssl ecparam -name prime256v1 -genkey -noout -out pki/sa.key
+  new_user admin /O=system:masters/CN=admin
+  for name in controller-manager scheduler proxy; do new_user $name /CN=system:kube-$name; done
+
+  new_host cp
+  on cp sh -ec '
+    ip link add br0 address 02:00:00:00:00:01 type bridge mcast_snooping 0
+    sysctl -eqw net.bridge.bridge-nf-call-iptables=0 net.bridge.bridge-nf-call-ip6tables=0
+    sysctl -qw net.ipv4.ip_forward=0
+    mount -t tmpfs -o X-mount.mkdir,mode=700 tmpfs etcd'
+  add_addresses cp br0 1
+  start cp etcd --data-dir etcd
+  start cp kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address 10.99.0.1 \
+    --service-cluster-ip-range 10.96.0.0/16,fd00:96::/112 \
+    --allow-privileged --authorization-mode Node,RBAC --client-ca-file pki/ca.crt \
+    --enable-admission-plugins OwnerReferencesPermissionEnforcement \
+    --tls-cert-file pki/apiserver.crt --tls-private-key-file pki/apiserver.key \
+    --kubelet-client-certificate pki/admin.crt --kubelet-client-key pki/admin.key \
+    --kubelet-preferred-address-types InternalIP \
+    --service-account-issuer https://kubernetes.default.svc \
+    --service-account-key-file pki/sa.key --service-account-signing-key-file pki/sa.key
+}
+
+start_controllers() {
+  start cp kube-controller-manager --kubeconfig controller-manager.conf --leader-elect=false \
+    --secure-port 0 --use-service-account-credentials --root-ca-file pki/ca.crt \
+    --service-account-private-key-file pki/sa.key --flex-volume-plugin-dir "$STATE/flex" \
+    --kube-api-qps 200 --kube-api-burst 400
+  ((NODES)) || return 0
+  start cp kube-scheduler --kubeconfig scheduler.conf --leader-elect=false --secure-port 0
+  printf 'cluster.local {\n kubernetes {\n  kubeconfig admin.conf lab\n }\n}\n' >Corefile
+  start cp coredns
+}
+
+start_runtimes() {
+  new_host client
+  plug client 100
+  for n in $(seq "$NODES"); do
+    new_host "node$n"
+    plug "node$n" "1$n"
+  done
+  for n in $(seq "$NODES"); do start_runtime "$n"; done
+  for node in $(nodes); do await on "$node" ctr version; done
+  ENTRYPOINT='sleep inf' "$BLIXT_ROOT/scripts/image.sh" pause.tar localhost/pause:lab "$(type -P sleep)"
+  load_image pause.tar
+}
+
+mkdir -m 700 "$STATE"
+cd "$STATE"
+mkdir log pki
+touch cgroups
+trap '"$here/down.sh" "$STATE"' EXIT
+# The watcher has a session of its own, so that it survives whatever ends the owner's group.
+[[ ! ${OWNER:-} ]] || setsid -f "$here/down.sh" "$STATE" $$ "$OWNER" </dev/null &>/dev/null
+printf 'STATE=%q BLIXT_CACHE=%q\n. %q\n' "$STATE" "$BLIXT_CACHE" "$here/lib.sh" >env.sh
+printf '#!/bin/bash\n. %q\n"$@"\n' "$STATE/env.sh" >run
+chmod +x run
+
+new_lab_cgroups
+start_api_server
+start_runtimes
+await kubectl get --raw /readyz
+# The garbage collector looks for new kinds only twice a minute, so the CRDs come before it.
+[[ $GATEWAY_API == none ]] || install_gateway_api "$GATEWAY_API"
+start_controllers
+for n in $(seq "$NODES"); do start_kubelet "$n"; done
+for node in $(nodes); do await kubectl wait --for condition=Ready --timeout 5s "node/$node"; done
+await kubectl get serviceaccount/default configmap/kube-root-ca.crt
+trap - EXIT
+echo "The lab is up after $SECONDS s. To use it: . $STATE/env.sh"

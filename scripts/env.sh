@@ -1,0 +1,14 @@
+# shellcheck shell=bash
+# Sourced by every script: where the checkout and the tools are, and how to fail.
+
+BLIXT_ROOT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
+BLIXT_CACHE=${BLIXT_CACHE:-$HOME/.cache/blixt}
+export BLIXT_ROOT BLIXT_CACHE
+export PATH=$BLIXT_CACHE/bin:$PATH:${CARGO_HOME:-$HOME/.cargo}/bin:/usr/sbin:/sbin
+
+die() {
+  echo "blixt: $*" >&2
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null; }

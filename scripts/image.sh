@@ -1,0 +1,46 @@
+#!/bin/bash
+# Usage: [ENTRYPOINT=COMMAND] image.sh OUTPUT NAME:TAG BINARY...
+# Packs binaries and their shared libraries as an image for ctr, docker load and kind.
+# The same input gives the same bytes.
+set -euo pipefail
+# shellcheck source=scripts/env.sh
+. "$(dirname "$0")/env.sh"
+(($# >= 3)) || die "usage: image.sh OUTPUT NAME:TAG BINARY..."
+output=$1 name=$2
+[[ $name =~ ^[a-z0-9][a-z0-9._:/-]*:[A-Za-z0-9_][A-Za-z0-9_.-]*$ ]] ||
+  die "an image is named NAME:TAG, such as registry.example/blixt:1, not '$name'"
+
+# Images name architectures as Go does.
+architecture=$(uname -m)
+case $architecture in
+  x86_64) architecture=amd64 ;;
+  aarch64) architecture=arm64 ;;
+  loongarch64) architecture=loong64 ;;
+esac
+
+work=$(mktemp -d)
+trap 'rm -r "$work"' EXIT
+pack() { tar --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner --mode=u=rwX,go=rX -c "$@"; }
+
+for binary in "${@:3}"; do
+  install -D -t "$work/root/usr/bin" "$binary"
+  # ldd fails on a static binary, which needs nothing.
+  for library in $(ldd "$binary" 2>/dev/null | grep -o '/[^ ]*' || true); do
+    install -D "$library" "$work/root$library"
+  done
+done
+pack -f "$work/layer.tar" -C "$work/root" .
+read -r digest _ < <(sha256sum "$work/layer.tar")
+
+cat >"$work/config.json" <<END
+{
+  "architecture": "$architecture",
+  "os": "linux",
+  "config": {"Env": ["PATH=/usr/bin"], "Entrypoint": [${ENTRYPOINT:+\"${ENTRYPOINT// /\", \"}\"}]},
+  "rootfs": {"type": "layers", "diff_ids": ["sha256:$digest"]}
+}
+END
+cat >"$work/manifest.json" <<END
+[{"Config": "config.json", "RepoTags": ["$name"], "Layers": ["layer.tar"]}]
+END
+pack -f "$output" -C "$work" manifest.json config.json layer.tar
