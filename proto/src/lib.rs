@@ -21,6 +21,17 @@ pub mod v1 {
     tonic::include_proto!("blixt.v1");
 }
 
+/// The generated code for the original Blixt's API.
+#[allow(
+    missing_docs,
+    clippy::pedantic,
+    clippy::allow_attributes_without_reason,
+    reason = "generated"
+)]
+pub mod backends {
+    tonic::include_proto!("backends");
+}
+
 /// Every schema in encoded form, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 
@@ -30,3 +41,5 @@ pub const API_PORT: u16 = 9874;
 pub const HEALTH_PORT: u16 = 9875;
 /// The port of an agent's Prometheus metrics.
 pub const METRICS_PORT: u16 = 9876;
+/// Where an agent serves its API to root on its node, without TLS.
+pub const SOCKET: &str = "/run/blixt/agent.sock";
