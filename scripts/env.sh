@@ -3,7 +3,8 @@
 
 BLIXT_ROOT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 BLIXT_CACHE=${BLIXT_CACHE:-$HOME/.cache/blixt}
-export BLIXT_ROOT BLIXT_CACHE
+BLIXT_DIST=${BLIXT_DIST:-$BLIXT_ROOT/dist}
+export BLIXT_CACHE BLIXT_DIST
 export PATH=$BLIXT_CACHE/bin:$PATH:${CARGO_HOME:-$HOME/.cargo}/bin:/usr/sbin:/sbin
 
 die() {

@@ -22,7 +22,9 @@ while read -r root; do
       echo "blixt: still in use: $root" >&2
       exit 1
     }
-    find "$root" -name cgroup.procs -exec cat {} + 2>/dev/null | xargs -r kill -KILL 2>/dev/null || true
+    mapfile -t pids < <(find "$root" -name cgroup.procs -exec cat {} + 2>/dev/null)
+    # A process of another PID namespace is listed as 0, which to kill means our own group.
+    for pid in "${pids[@]}"; do ((pid == 0)) || kill -KILL "$pid" 2>/dev/null || true; done
     sleep 0.1
   done
 done <&9

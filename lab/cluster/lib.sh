@@ -30,14 +30,16 @@ load_image() {
   for node in $(nodes); do on "$node" ctr -n k8s.io images import "$1" >/dev/null || return; done
 }
 
-# load_echo NAME:TAG...: imports Gateway API's echo server on every node, under these names.
+# load_program BINARY NAME:TAG: imports an image that runs one program, on every node.
+load_program() {
+  ENTRYPOINT=${1##*/} "$BLIXT_ROOT/scripts/image.sh" "$STATE/program.tar" "$2" "$1" &&
+    load_image "$STATE/program.tar"
+}
+
+# load_echo [TAG]: imports Gateway API's echo server, built from its module, under upstream's name.
 load_echo() {
-  local node
-  ENTRYPOINT=echo-basic "$BLIXT_ROOT/scripts/image.sh" "$STATE/echo.tar" localhost/echo:lab \
-    "$BLIXT_CACHE/gateway-api/echo-basic" && load_image "$STATE/echo.tar" || return
-  for node in $(nodes); do
-    on "$node" ctr -n k8s.io images tag --force localhost/echo:lab "$@" >/dev/null || return
-  done
+  load_program "$BLIXT_CACHE/gateway-api/echo-basic" \
+    "registry.k8s.io/gateway-api/echo-basic:${1:-v1.6.0-dev.2}"
 }
 
 # install_gateway_api standard|experimental|v1alpha2
@@ -48,8 +50,21 @@ install_gateway_api() {
 
 # Installs what `make dist` wrote, as a user would, and waits until it runs.
 install_blixt() {
-  local dist=${BLIXT_DIST:-$BLIXT_ROOT/dist}
-  [[ -f $dist/install.yaml ]] || die "no $dist/install.yaml: run make dist"
-  load_image "$dist/image.tar" && kubectl apply -f "$dist/install.yaml" >/dev/null &&
-    kubectl -n blixt-system rollout status --timeout "${TIMEOUT:-120}s" daemonset >/dev/null
+  [[ -f $BLIXT_DIST/install.yaml ]] || die "no $BLIXT_DIST/install.yaml: run make dist"
+  load_image "$BLIXT_DIST/image.tar" && kubectl apply -f "$BLIXT_DIST/install.yaml" >/dev/null &&
+    await_blixt
+}
+
+await_blixt() {
+  kubectl -n blixt-system rollout status --timeout "${TIMEOUT:-120}s" deployment,daemonset >/dev/null &&
+    return
+  describe_blixt >&2
+  return 1
+}
+
+# What to read first when something fails.
+describe_blixt() {
+  kubectl -n blixt-system get pods -o wide
+  kubectl -n blixt-system get events --field-selector type=Warning
+  kubectl -n blixt-system logs -l app=blixt --prefix --tail 40 --ignore-errors
 }

@@ -10,6 +10,8 @@
 #   OWNER        a process ID; the lab removes itself when that process ends, however it ends
 #   TIMEOUT      seconds to wait for each step (default 120)
 #
+# All hosts share one link, 10.99.0.0/16 and fd00:99::/64.
+#
 #   Host    Addresses                   Pods
 #   cp      10.99.0.1    fd00:99::1
 #   nodeN   10.99.0.1N   fd00:99::1N    10.244.N.0/24  fd00:244:N::/64
@@ -65,7 +67,7 @@ new_host() {
 # add_addresses HOST DEVICE NUMBER
 add_addresses() {
   on "$1" sh -ec "
-    ip address add 10.99.0.$3/24 dev $2
+    ip address add 10.99.0.$3/16 dev $2
     ip address add fd00:99::$3/64 dev $2 nodad
     ip link set $2 up"
 }
@@ -114,10 +116,17 @@ start_api_server() {
     mount -t tmpfs -o X-mount.mkdir,mode=700 tmpfs etcd'
   add_addresses cp br0 1
   start cp etcd --data-dir etcd
+  cat >audit.yaml <<END
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived, ResponseStarted]
+rules: [{level: Metadata, userGroups: ["system:serviceaccounts:blixt-system"]}]
+END
   start cp kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address 10.99.0.1 \
     --service-cluster-ip-range 10.96.0.0/16,fd00:96::/112 \
     --allow-privileged --authorization-mode Node,RBAC --client-ca-file pki/ca.crt \
     --enable-admission-plugins OwnerReferencesPermissionEnforcement \
+    --audit-policy-file audit.yaml --audit-log-path log/audit.log \
     --tls-cert-file pki/apiserver.crt --tls-private-key-file pki/apiserver.key \
     --kubelet-client-certificate pki/admin.crt --kubelet-client-key pki/admin.key \
     --kubelet-preferred-address-types InternalIP \
@@ -156,7 +165,8 @@ touch cgroups
 trap '"$here/down.sh" "$STATE"' EXIT
 # The watcher has a session of its own, so that it survives whatever ends the owner's group.
 [[ ! ${OWNER:-} ]] || setsid -f "$here/down.sh" "$STATE" $$ "$OWNER" </dev/null &>/dev/null
-printf 'STATE=%q BLIXT_CACHE=%q\n. %q\n' "$STATE" "$BLIXT_CACHE" "$here/lib.sh" >env.sh
+printf 'STATE=%q BLIXT_CACHE=%q BLIXT_DIST=%q\n. %q\n' \
+  "$STATE" "$BLIXT_CACHE" "$BLIXT_DIST" "$here/lib.sh" >env.sh
 printf '#!/bin/bash\n. %q\n"$@"\n' "$STATE/env.sh" >run
 chmod +x run
 

@@ -1,0 +1,49 @@
+# docs/development.md describes the targets and their variables.
+
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+IMAGE ?= localhost/blixt:$(VERSION)
+PROFILE ?= release
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+
+export BLIXT_CACHE ?= $(HOME)/.cache/blixt
+export BLIXT_DIST ?= $(CURDIR)/dist
+export PATH := $(BLIXT_CACHE)/bin:$(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin:/usr/sbin:/sbin
+export IMAGE
+
+.NOTPARALLEL:
+.PHONY: dist demo test lint conformance bench setup-build setup-lab setup-test
+
+dist: setup-build
+ifndef BINARIES
+	cargo build --locked --workspace --profile $(PROFILE)
+endif
+	scripts/dist.sh "$(or $(BINARIES),$(TARGET)/$(PROFILE:dev=debug))"
+
+demo: setup-lab dist
+	@lab/demo.sh
+
+conformance: setup-lab dist
+	@lab/conformance/run.sh
+
+# Binaries and tests are built in one go, so that they share one build of each dependency.
+test: lint
+	cargo build --locked --workspace --all-targets
+	scripts/dist.sh "$(TARGET)/debug"
+	cargo test --locked --workspace --no-fail-fast
+	lab/conformance/run.sh
+
+lint: setup-test
+	cargo fmt --all --check
+	shellcheck --external-sources .ci/run $$(find scripts lab -name '*.sh')
+	! gofmt -d lab/conformance 2>&1 | grep .
+	CGO_ENABLED=0 go -C lab/conformance vet ./...
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	RUSTC_BOOTSTRAP=1 cargo clippy --locked -p blixt-ebpf --features programs --release \
+		--target bpfel-unknown-none -Zbuild-std=core --target-dir "$(TARGET)/ebpf" -- -D warnings
+
+bench: setup-lab setup-build
+	cargo build --locked --workspace --release
+	"$(TARGET)/release/blixt-bench"
+
+setup-build setup-lab setup-test:
+	@scripts/setup.sh $(@:setup-%=%)

@@ -1,0 +1,65 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: blixt-dataplane
+  namespace: blixt-system
+  labels: {app: blixt, component: dataplane}
+spec:
+  selector:
+    matchLabels: {app: blixt, component: dataplane}
+  template:
+    metadata:
+      labels: {app: blixt, component: dataplane}
+    spec:
+      hostNetwork: true
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      priorityClassName: system-node-critical
+      nodeSelector: {kubernetes.io/os: linux}
+      tolerations:
+        - {operator: Exists}
+      containers:
+        - name: dataplane
+          image: blixt
+          imagePullPolicy: IfNotPresent
+          command: [blixt-dataplane]
+          env:
+            - name: BLIXT_NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: BLIXT_NODE_ADDRESS
+              valueFrom: {fieldRef: {fieldPath: status.hostIPs}}
+            - {name: BLIXT_TLS_DIR, value: /etc/blixt/tls}
+          ports:
+            - {name: api, containerPort: 9874}
+            - {name: health, containerPort: 9875}
+            - {name: metrics, containerPort: 9876}
+          startupProbe:
+            grpc: {port: 9875}
+            periodSeconds: 1
+            failureThreshold: 120
+          livenessProbe:
+            grpc: {port: 9875}
+            timeoutSeconds: 5
+          readinessProbe:
+            grpc: {port: 9875}
+            timeoutSeconds: 5
+          resources:
+            # The kernel charges the eBPF maps to this container.
+            requests: {cpu: 50m, memory: 160Mi}
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            # Where the agent has to mount bpffs itself, that mount must outlive the container.
+            - {name: bpffs, mountPath: /sys/fs/bpf, mountPropagation: Bidirectional}
+            - {name: run, mountPath: /run/blixt}
+            - {name: tls, mountPath: /etc/blixt/tls, readOnly: true}
+      volumes:
+        - name: bpffs
+          hostPath: {path: /sys/fs/bpf, type: Directory}
+        - name: run
+          emptyDir: {}
+        # The control plane makes this Secret, so on a first install the agents wait for it.
+        - name: tls
+          secret: {secretName: blixt-dataplane-tls, defaultMode: 256}
