@@ -2,6 +2,7 @@
 //!
 //! Everything here lives in network namespaces with no link to the machine's own network.
 
+pub mod cluster;
 mod namespace;
 mod wait;
 

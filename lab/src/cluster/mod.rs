@@ -1,0 +1,183 @@
+//! A real Kubernetes cluster with Blixt installed from `dist/`, for end-to-end tests.
+//!
+//! A test takes the [`Cluster`], makes a [`Tenant`] in it, applies [`manifest`]s, and checks
+//! [`Object`]s and traffic from the [`Client`]. The scripts in `lab/cluster` do the building.
+
+mod api;
+mod echo;
+pub mod manifest;
+mod object;
+mod tenant;
+
+use std::{
+    env, fs,
+    io::{Seek, Write},
+    ops::Deref,
+    path::{Path, PathBuf},
+    process::{self, Command},
+    sync::{LazyLock, PoisonError, RwLock, atomic::AtomicU8},
+    thread,
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use self::api::Api;
+pub use self::{
+    api::Kind,
+    echo::{Client, Flow},
+    object::{Condition, Object},
+    tenant::Tenant,
+};
+use crate::Namespace;
+
+/// The hosts that run kubelet. The others are `cp` and `client`.
+pub const NODES: [&str; 2] = ["node1", "node2"];
+/// The namespace that Blixt is installed in.
+pub const SYSTEM: &str = "blixt-system";
+
+/// Never dropped: the lab removes itself when this process ends.
+static COMMON: LazyLock<Cluster> = LazyLock::new(|| {
+    let cluster = Cluster::start(&[]);
+    cluster.call(&["install_blixt"]);
+    cluster
+});
+static TURN: RwLock<()> = RwLock::new(());
+
+/// A path in the checkout.
+pub fn checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// A path in what `make dist` wrote, such as `bin/blixtctl`.
+pub fn dist(path: &str) -> String {
+    let dist = env::var_os("BLIXT_DIST").map_or_else(|| checkout("dist"), PathBuf::from);
+    dist.join(path).display().to_string()
+}
+
+/// Runs a command to its end and returns its output, or an error with what it complained of.
+pub fn output(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("starting {command:?}"))?;
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    ensure!(output.status.success(), "{stdout}{stderr}");
+    Ok(stdout.into_owned())
+}
+
+/// A running lab.
+pub struct Cluster {
+    state: PathBuf,
+    api: Api,
+    tenants: AtomicU8,
+}
+
+/// A test's turn on the cluster that all tests of a process have in common.
+pub struct Turn<Guard>(Guard);
+
+impl<Guard> Deref for Turn<Guard> {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &COMMON
+    }
+}
+
+impl Cluster {
+    /// The common cluster, beside other tests. Touch nothing but your own [`Tenant`]s.
+    pub fn shared() -> Turn<impl Sized> {
+        Turn(TURN.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// The common cluster, with no other test on it. Leave Blixt running at the end.
+    pub fn exclusive() -> Turn<impl Sized> {
+        Turn(TURN.write().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// A cluster of the test's own, without Blixt. `options` are the variables of `up.sh`.
+    pub fn start(options: &[(&str, &str)]) -> Self {
+        let name = tempfile::Builder::new().prefix("blixt-test.").tempdir();
+        let state = name.expect("a temporary directory").path().to_owned();
+        let mut up = Command::new(checkout("lab/cluster/up.sh"));
+        up.arg(&state).envs(options.iter().copied()).env("OWNER", process::id().to_string());
+        output(&mut up).unwrap_or_else(|error| panic!("the lab did not start: {error}"));
+
+        let api = Api::connect(&network(&state, "cp"), &state.join("admin.conf"));
+        let cluster = Self { state, api, tenants: AtomicU8::new(1) };
+        cluster.call(&["load_echo"]);
+        cluster
+    }
+
+    /// A command that runs `program` on a host, with the administrator's `KUBECONFIG`.
+    pub fn on(&self, host: &str, program: &str) -> Command {
+        let mut command = Command::new(self.state.join("run"));
+        command.args(["on", host, program]);
+        command
+    }
+
+    /// Calls a function of `lab/cluster/lib.sh` and returns its output. Panics if it fails.
+    #[track_caller]
+    pub fn call(&self, words: &[&str]) -> String {
+        match output(Command::new(self.state.join("run")).args(words)) {
+            Ok(text) => text,
+            Err(error) => panic!("{}: {error}", words.join(" ")),
+        }
+    }
+
+    /// Runs kubectl and returns its output. Panics if it fails.
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &[&str]) -> String {
+        self.call(&[&["kubectl"], arguments].concat())
+    }
+
+    /// Runs kubectl with `input` as its standard input.
+    pub fn try_kubectl(&self, arguments: &[&str], input: &str) -> Result<String> {
+        let mut file = tempfile::tempfile()?;
+        file.write_all(input.as_bytes())?;
+        file.rewind()?;
+        output(self.on("cp", "kubectl").args(arguments).stdin(file))
+    }
+
+    /// Reads an object, if it exists. `namespace` is ignored for a cluster-scoped kind.
+    pub fn find(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Object>> {
+        self.api.find(kind, namespace, name)
+    }
+
+    /// Lists the objects that match a label selector.
+    pub fn list(&self, kind: Kind, namespace: &str, selector: &str) -> Result<Vec<Object>> {
+        self.api.list(kind, namespace, selector)
+    }
+
+    /// A host's network namespace.
+    pub fn network(&self, host: &str) -> Namespace {
+        network(&self.state, host)
+    }
+
+    /// The host that is on the nodes' link and outside the cluster.
+    pub fn client(&self) -> Client {
+        Client::new(self.network("client"))
+    }
+
+    /// The API server's audit record of each request that Blixt has finished, oldest first.
+    pub fn requests(&self) -> Vec<Value> {
+        let log = fs::read_to_string(self.state.join("log/audit.log")).expect("the audit log");
+        // The last line may be half written.
+        log.lines().map_while(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    /// Prints what a command of `lib.sh` says, for the reader of a failed test.
+    fn report(&self, words: &[&str]) {
+        let said = output(Command::new(self.state.join("run")).args(words));
+        eprintln!("--- {}\n{}", words.join(" "), said.unwrap_or_else(|error| error.to_string()));
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let removed = output(Command::new(checkout("lab/cluster/down.sh")).arg(&self.state));
+        assert!(removed.is_ok() || thread::panicking(), "the lab was not removed: {removed:?}");
+    }
+}
+
+fn network(state: &Path, host: &str) -> Namespace {
+    let pid = fs::read_to_string(state.join(format!("{host}.pid"))).expect("a host of the lab");
+    Namespace::open(format!("/proc/{}/ns/net", pid.trim()))
+}

@@ -1,0 +1,187 @@
+//! A test's own corner of a cluster.
+
+use std::{
+    net::{IpAddr, Ipv6Addr},
+    sync::atomic::Ordering,
+    thread,
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::{
+    Cluster, Condition, Kind, Object,
+    manifest::{Manifest, deployment, gateway, routes, service},
+};
+use crate::eventually;
+
+/// Marks what a tenant applied, so that cluster-scoped objects go with it too.
+const LABEL: &str = "lab-tenant";
+
+/// A namespace and a block of addresses that no other test uses.
+///
+/// Dropping it deletes what it applied. If the test is failing, it first prints those objects.
+pub struct Tenant<'a> {
+    cluster: &'a Cluster,
+    number: u8,
+    name: String,
+}
+
+impl Cluster {
+    /// A new tenant, with an AddressPool of its name that holds its first 50 IPv4 addresses.
+    pub fn tenant(&self) -> Tenant<'_> {
+        let tenant = self.tenant_without_pool();
+        tenant.apply([tenant.pool(&[format!("{}-{}", tenant.address(1), tenant.address(50))])]);
+        tenant
+    }
+
+    /// A new tenant that no pool serves.
+    pub fn tenant_without_pool(&self) -> Tenant<'_> {
+        let number = self.tenants.fetch_add(1, Ordering::Relaxed);
+        assert_ne!(number, 0, "the link has room for 255 tenants");
+        let tenant = Tenant { cluster: self, number, name: format!("tenant-{number}") };
+        tenant.apply([Manifest::new(Kind::NAMESPACE, &tenant.name)]);
+        tenant
+    }
+}
+
+impl Tenant<'_> {
+    /// The name of its namespace and of its pool.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// One of its IPv4 addresses on the nodes' link.
+    pub fn address(&self, host: u8) -> IpAddr {
+        [10, 99, self.number, host].into()
+    }
+
+    /// One of its IPv6 addresses on the nodes' link.
+    pub fn address6(&self, host: u16) -> IpAddr {
+        Ipv6Addr::new(0xfd00, 0x99, 0, 0, 0, 0, self.number.into(), host).into()
+    }
+
+    /// Its AddressPool, which no other namespace may draw from.
+    pub fn pool(&self, addresses: &[impl ToString]) -> Manifest {
+        let addresses: Vec<_> = addresses.iter().map(ToString::to_string).collect();
+        Manifest::new(Kind::ADDRESS_POOL, &self.name)
+            .with("spec.addresses", addresses)
+            .with("spec.namespaceSelector.matchLabels", json!({LABEL: self.name}))
+    }
+
+    /// Runs kubectl in its namespace. Panics if that fails.
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &[&str]) -> String {
+        self.cluster.kubectl(&[&["--namespace", &self.name], arguments].concat())
+    }
+
+    /// Runs `kubectl apply`.
+    pub fn try_apply(&self, manifests: impl IntoIterator<Item = Manifest>) -> Result<String> {
+        let label = |it: Manifest| it.with(&format!("metadata.labels.{LABEL}"), &self.name);
+        let items: Vec<_> = manifests.into_iter().map(label).collect();
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
+        self.cluster
+            .try_kubectl(&["--namespace", &self.name, "apply", "-f", "-"], &list.to_string())
+    }
+
+    /// Runs `kubectl apply`. Panics if that fails.
+    #[track_caller]
+    pub fn apply(&self, manifests: impl IntoIterator<Item = Manifest>) {
+        self.try_apply(manifests).expect("the API server takes the manifests");
+    }
+
+    /// Asks for an object's deletion, without waiting for it.
+    #[track_caller]
+    pub fn delete(&self, kind: Kind, name: &str) {
+        self.kubectl(&["delete", "--wait=false", kind.name(), name]);
+    }
+
+    /// Reads an object.
+    pub fn get(&self, kind: Kind, name: &str) -> Result<Object> {
+        let found = self.cluster.find(kind, &self.name, name)?;
+        found.with_context(|| format!("no {} {name}", kind.name()))
+    }
+
+    /// Lists the objects that match a label selector.
+    pub fn list(&self, kind: Kind, selector: &str) -> Result<Vec<Object>> {
+        self.cluster.list(kind, &self.name, selector)
+    }
+
+    /// Waits until an object no longer exists.
+    #[track_caller]
+    pub fn await_gone(&self, kind: Kind, name: &str) {
+        eventually(&format!("{} {name} is gone", kind.name()), || {
+            ensure!(self.cluster.find(kind, &self.name, name)?.is_none(), "it exists");
+            Ok(())
+        });
+    }
+
+    /// Waits for a condition of an object's current generation, and returns its message.
+    #[track_caller]
+    pub fn await_condition(&self, kind: Kind, name: &str, condition: Condition) -> String {
+        let what = format!("{} {name} has {condition:?}", kind.name());
+        eventually(&what, || self.get(kind, name)?.has(condition))
+    }
+
+    /// Waits until a Gateway is programmed, and returns its first address.
+    #[track_caller]
+    pub fn await_address(&self, gateway: &str) -> IpAddr {
+        eventually(&format!("Gateway {gateway} is programmed"), || {
+            let gateway = self.get(Kind::GATEWAY, gateway)?;
+            gateway.has(("Programmed", true, "Programmed"))?;
+            gateway.addresses().first().copied().context("no address")
+        })
+    }
+
+    /// Waits until a Service's pods are `count` ready ones, and returns their names.
+    #[track_caller]
+    pub fn await_pods(&self, service: &str, count: usize) -> Vec<String> {
+        eventually(&format!("{service} has {count} pods"), || {
+            let pods = self.list(Kind::POD, &format!("app={service}"))?;
+            ensure!(pods.len() == count, "it has {}", pods.len());
+            ensure!(pods.iter().all(is_ready), "not all are ready");
+            Ok(pods.iter().map(|pod| pod.name().to_owned()).collect())
+        })
+    }
+
+    /// Starts a Service with echo pods, and returns their names.
+    #[track_caller]
+    pub fn backend(&self, name: &str, replicas: usize) -> Vec<String> {
+        self.apply([service(name), deployment(name, replicas, 3000)]);
+        self.await_pods(name, replicas)
+    }
+
+    /// Makes a Gateway, routes and a backend, all named `name`, and waits until they carry traffic.
+    /// Returns the address and the pods.
+    #[track_caller]
+    pub fn serve(&self, name: &str, replicas: usize) -> (IpAddr, Vec<String>) {
+        self.apply([gateway(name)].into_iter().chain(routes(name, name)));
+        let pods = self.backend(name, replicas);
+        let address = self.await_address(name);
+        self.cluster.client().await_pods(address, &pods);
+        (address, pods)
+    }
+}
+
+fn is_ready(pod: &Object) -> bool {
+    let mut conditions = pod.items("/status/conditions").iter();
+    pod["metadata"]["deletionTimestamp"].is_null()
+        && conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
+}
+
+impl Drop for Tenant<'_> {
+    fn drop(&mut self) {
+        let selector = format!("{LABEL}={}", self.name);
+        let mine = ["--namespace", &self.name, "--selector", &selector];
+        let kinds =
+            "tcproutes,udproutes,gateways,gatewayclasses,addresspools,deployments,namespaces";
+        if thread::panicking() {
+            let status = "jsonpath={range .items[*]}{.kind} {.metadata.name} {.status}{'\\n'}{end}";
+            self.cluster.report(&[&["kubectl", "get", kinds, "-o", status], &mine[..]].concat());
+            self.cluster.report(&["describe_blixt"]);
+        }
+        let delete = [&["delete", "--wait=false", kinds], &mine[..]].concat();
+        let deleted = self.cluster.try_kubectl(&delete, "");
+        assert!(deleted.is_ok() || thread::panicking(), "{} remains: {deleted:?}", self.name);
+    }
+}
