@@ -1,0 +1,43 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: blixt-uninstall
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+    pod-security.kubernetes.io/audit: privileged
+    pod-security.kubernetes.io/warn: privileged
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: blixt-uninstall
+  namespace: blixt-uninstall
+---
+# A Role would not do for the first three rules, because blixt-system may be gone.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: blixt-uninstall
+rules:
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [blixt-controlplane]
+    verbs: [delete]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [blixt-dataplane]
+    verbs: [delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses, gateways, listenersets, tcproutes, udproutes]
+    verbs: [get, list, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: blixt-uninstall
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: blixt-uninstall}
+subjects:
+  - {kind: ServiceAccount, name: blixt-uninstall, namespace: blixt-uninstall}
