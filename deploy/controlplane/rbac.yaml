@@ -59,7 +59,7 @@ rules:
     verbs: [get, create, patch, delete]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
-    verbs: [create, patch]
+    verbs: [create, patch, delete] # Setting an owner takes the right to delete.
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,0 +1,96 @@
+//! Who has which address, and the rules that hold wherever an address came from.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use blixt_proto::{limits, model::is_host_address};
+
+use super::{Source, unusable};
+use crate::{
+    object::{Id, Kind, Node},
+    status::{Condition, ConditionType::Programmed, Reason},
+    store::Store,
+    translate::Port,
+};
+
+pub(super) struct Ledger<'a> {
+    nodes: BTreeMap<IpAddr, &'a Id>,
+    entries: BTreeMap<IpAddr, Entry<'a>>,
+    by_namespace: BTreeMap<&'a str, BTreeSet<IpAddr>>,
+}
+
+struct Entry<'a> {
+    namespace: &'a str,
+    source: Source,
+    ports: BTreeSet<Port>,
+}
+
+impl<'a> Ledger<'a> {
+    pub(super) fn new(store: &'a Store) -> Self {
+        let nodes = store.all::<Node>(Kind::Node);
+        let nodes =
+            nodes.flat_map(|node| node.content.addresses.iter().map(move |ip| (*ip, node.id)));
+        Self { nodes: nodes.collect(), entries: BTreeMap::new(), by_namespace: BTreeMap::new() }
+    }
+
+    /// Refuses an address that no Gateway may have. Serving a node's own would capture its traffic.
+    pub(super) fn check(&self, ip: IpAddr) -> Result<(), Condition> {
+        match self.nodes.get(&ip) {
+            Some(node) => Err(unusable(ip, &format!("belongs to node {node}"))),
+            None if is_host_address(ip) => Ok(()),
+            None => Err(unusable(ip, "is not a routable unicast address")),
+        }
+    }
+
+    pub(super) fn can_serve(&self, ip: IpAddr) -> bool {
+        self.check(ip).is_ok()
+    }
+
+    pub(super) fn is_free(&self, ip: IpAddr) -> bool {
+        !self.entries.contains_key(&ip) && !self.nodes.contains_key(&ip)
+    }
+
+    pub(super) fn assigned(&self) -> impl Iterator<Item = IpAddr> {
+        self.entries.keys().copied()
+    }
+
+    pub(super) fn node_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.nodes.keys().copied()
+    }
+
+    pub(super) fn held_in(&self, namespace: &str) -> impl Iterator<Item = IpAddr> {
+        self.by_namespace.get(namespace).into_iter().flatten().copied()
+    }
+
+    /// Records `ports` of `ip` as the Gateway's, and returns the source that all who share `ip` see.
+    pub(super) fn enter(
+        &mut self,
+        ip: IpAddr,
+        source: Source,
+        gateway: &'a Id,
+        ports: &BTreeSet<Port>,
+    ) -> Result<Source, Condition> {
+        self.check(ip)?;
+        if self.is_free(ip) && self.entries.len() >= limits::ADDRESSES {
+            let message = format!("The cluster is at its limit of {} addresses", limits::ADDRESSES);
+            return Err(Programmed.fails(Reason::NoResources, message));
+        }
+        let namespace = gateway.namespace.as_str();
+        let entry =
+            self.entries.entry(ip).or_insert(Entry { namespace, source, ports: BTreeSet::new() });
+        if entry.namespace != namespace {
+            return Err(unusable(ip, "is in use in another namespace"));
+        }
+        if (entry.source == Source::Borrowed) != (source == Source::Borrowed) {
+            return Err(unusable(ip, "is handed out by both a pool and a LoadBalancer provider"));
+        }
+        if let Some(port) = entry.ports.intersection(ports).next() {
+            return Err(unusable(ip, &format!("is in use by another Gateway with {port}")));
+        }
+        entry.ports.extend(ports);
+        self.by_namespace.entry(namespace).or_default().insert(ip);
+        Ok(entry.source)
+    }
+}

@@ -1,0 +1,132 @@
+//! The LoadBalancer Service through which a Gateway borrows an address from another provider.
+
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+use super::Claim;
+use crate::{
+    names::{CONTROLPLANE, GATEWAY_GROUP, OWNED_BY_GATEWAY_LABEL},
+    object::{Gateway, Id, Kind, Labels, Service},
+    store::{Ref, View},
+};
+
+/// The most bytes in a Service's name or a label's value.
+const NAME_BYTES: usize = 63;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Loan {
+    pub(crate) service: Id,
+    /// The Service's resourceVersion, if it exists. That is empty offline.
+    pub(crate) existing: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Manifests {
+    pub(crate) service: Value,
+    /// By name. They lack their owner, the Service, whose UID is known only once it exists.
+    pub(crate) slices: Vec<(String, Value)>,
+}
+
+/// The Gateway's Service, existing or not, and the addresses that its provider offers.
+pub(crate) fn loan(view: &View<'_>, gateway: &Ref<'_, Gateway>) -> (Loan, Vec<IpAddr>) {
+    for service in view.children::<Service>(gateway.id, Kind::Service) {
+        if let Some(lender) =
+            service.lender.as_ref().filter(|it| it.gateway_uid == gateway.meta.uid)
+        {
+            let existing = Some(lender.resource_version.clone().unwrap_or_default());
+            return (Loan { service: service.id.clone(), existing }, lender.addresses.clone());
+        }
+    }
+    let named = |name: &str| Id::new(Kind::Service, &gateway.id.namespace, name);
+    let mut service = named(&format!("{}-{}", gateway.id.name, gateway.spec.gateway_class_name));
+    if !is_service_name(&service.name) || view.get::<Service>(&service).is_some() {
+        service = named(&format!("gateway-{}", gateway.meta.uid));
+    }
+    (Loan { service, existing: None }, Vec::new())
+}
+
+fn is_service_name(name: &str) -> bool {
+    name.len() <= NAME_BYTES && name.starts_with(char::is_alphabetic) && !name.contains('.')
+}
+
+fn label_value(name: &str) -> String {
+    name[..name.floor_char_boundary(NAME_BYTES)].trim_end_matches(['-', '.']).to_owned()
+}
+
+fn family_name(ip: IpAddr) -> &'static str {
+    if ip.is_ipv4() { "IPv4" } else { "IPv6" }
+}
+
+impl Loan {
+    /// The Service, and then an EndpointSlice for each of the `borrowed` addresses: MetalLB
+    /// announces only a Service with a ready endpoint, so the address is given as its own.
+    pub(crate) fn manifests(
+        &self,
+        gateway: &Ref<'_, Gateway>,
+        claim: &Claim,
+        borrowed: impl Iterator<Item = IpAddr>,
+    ) -> Manifests {
+        let name = &self.service.name;
+        let ports = claim
+            .ports
+            .iter()
+            .map(|port| {
+                let name = format!("{}-{}", port.protocol, port.number).to_lowercase();
+                json!({ "name": name, "protocol": port.protocol, "port": port.number })
+            })
+            .collect::<Vec<_>>();
+        let mut spec = json!({ "type": "LoadBalancer", "allocateLoadBalancerNodePorts": false, "ports": ports });
+        if let Some(&ip) = claim.requests.iter().flatten().next() {
+            spec["loadBalancerIP"] = json!(ip);
+            spec["ipFamilies"] = json!([family_name(ip)]);
+        }
+        let mut metadata = metadata(gateway, name, &[(OWNED_BY_GATEWAY_LABEL, &gateway.id.name)]);
+        metadata["ownerReferences"] = json!([{
+            "apiVersion": format!("{GATEWAY_GROUP}/v1"),
+            "kind": Kind::Gateway,
+            "name": gateway.id.name,
+            "uid": gateway.meta.uid,
+            "controller": true,
+        }]);
+        let service =
+            json!({ "apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec });
+
+        let slices = borrowed.map(|ip| {
+            let labels = [
+                ("kubernetes.io/service-name", name.as_str()),
+                ("endpointslice.kubernetes.io/managed-by", CONTROLPLANE),
+            ];
+            let name = format!("{name}-{}", family_name(ip).to_lowercase());
+            let slice = json!({
+                "apiVersion": "discovery.k8s.io/v1",
+                "kind": "EndpointSlice",
+                "metadata": self::metadata(gateway, &name, &labels),
+                "addressType": family_name(ip),
+                "endpoints": [{ "addresses": [ip], "conditions": { "ready": true } }],
+            });
+            (name, slice)
+        });
+        Manifests { service, slices: slices.collect() }
+    }
+}
+
+fn metadata(gateway: &Ref<'_, Gateway>, name: &str, own_labels: &[(&str, &str)]) -> Value {
+    let infrastructure = gateway.spec.infrastructure.clone().unwrap_or_default();
+    let mut labels: Labels = infrastructure.labels.unwrap_or_default();
+    let common = [
+        ("gateway.networking.k8s.io/gateway-name", gateway.id.name.as_str()),
+        ("gateway.networking.k8s.io/gateway-class-name", &gateway.spec.gateway_class_name),
+        // Keeps kube-proxy off the address, which a provider may even have taken from a node.
+        ("service.kubernetes.io/service-proxy-name", "blixt"),
+    ];
+    labels.extend(
+        common.iter().chain(own_labels).map(|(key, value)| ((*key).into(), label_value(value))),
+    );
+    json!({
+        "name": name,
+        "namespace": gateway.id.namespace,
+        "labels": labels,
+        "annotations": infrastructure.annotations.unwrap_or_default(),
+    })
+}

@@ -1,0 +1,251 @@
+//! Shares addresses out among Gateways. It is a pure function of their claims, the pools and the
+//! previous outcome, and applying it to its own outcome changes nothing.
+//!
+//! The order of the passes is the policy: live addresses stay where they are, then explicit
+//! requests are granted, and only then are free addresses handed out.
+
+mod ledger;
+mod loan;
+mod pool;
+mod supply;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use self::{ledger::Ledger, pool::Family, supply::Supply};
+pub(crate) use self::{
+    loan::{Loan, Manifests, loan},
+    pool::Pool,
+    supply::PoolUse,
+};
+use crate::{
+    object::Id,
+    status::{Condition, ConditionType::Programmed, Reason},
+    store::Store,
+    translate::Port,
+};
+
+/// What a Gateway asks for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Claim {
+    /// A Gateway that is not accepted keeps what it has, so that a typo costs it no address, and
+    /// gets nothing new.
+    pub(crate) active: bool,
+    /// Its `spec.addresses`, with `None` for "any".
+    pub(crate) requests: Vec<Option<IpAddr>>,
+    pub(crate) ports: BTreeSet<Port>,
+    pub(crate) pool: Option<String>,
+    /// What a provider has put on its LoadBalancer Service.
+    pub(crate) offered: Vec<IpAddr>,
+}
+
+/// Where an address came from, and so who announces it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Source {
+    /// A pool, and one of the nodes.
+    Announced,
+    /// A pool with `announce: false`.
+    Routed,
+    /// A LoadBalancer Service, and its provider.
+    Borrowed,
+}
+
+/// What a Gateway has.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Assignment {
+    pub(crate) addresses: BTreeMap<IpAddr, Source>,
+    /// The ports that it had them for.
+    pub(crate) ports: BTreeSet<Port>,
+    /// The addresses that it has only because they are live.
+    pub(crate) strays: Vec<IpAddr>,
+    /// It needs a LoadBalancer Service.
+    pub(crate) borrows: bool,
+    /// The Programmed condition, if part of the claim was not met.
+    pub(crate) unmet: Option<Condition>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Allocation {
+    pub(crate) gateways: BTreeMap<Id, Assignment>,
+    pub(crate) pools: BTreeMap<Id, PoolUse>,
+}
+
+/// `claims` are in order of seniority.
+pub(crate) fn allocate(
+    store: &Store,
+    claims: &[(&Id, &Claim)],
+    previous: &Allocation,
+) -> Allocation {
+    let mut supply = Supply::new(store);
+    let mut ledger = Ledger::new(store);
+    let mut claimants: Vec<_> = claims
+        .iter()
+        .map(|&(id, claim)| Claimant { id, claim, has: Assignment::default() })
+        .collect();
+
+    let mut holders: Vec<_> =
+        claimants.iter_mut().filter_map(|it| Some((previous.gateways.get(it.id)?, it))).collect();
+    // Of two Gateways on one address, the one that grew into the other's port has to go.
+    holders.sort_by_key(|(held, it)| !it.claim.ports.is_subset(&held.ports));
+    for (held, claimant) in holders {
+        claimant.keep(held, &supply, &mut ledger);
+    }
+    for claimant in &mut claimants {
+        claimant.borrow(&supply, &mut ledger);
+    }
+    claimants.iter_mut().filter(|it| it.draws()).for_each(|it| it.request(&supply, &mut ledger));
+    claimants.iter_mut().filter(|it| it.draws()).for_each(|it| it.fill(&mut supply, &mut ledger));
+
+    let gateways = claimants.into_iter().map(|it| (it.id.clone(), it.finish(&supply)));
+    Allocation { gateways: gateways.collect(), pools: supply.usage(&ledger) }
+}
+
+fn unusable(ip: IpAddr, why: &str) -> Condition {
+    Programmed.fails(Reason::AddressNotUsable, format!("{ip} {why}"))
+}
+
+fn unassigned(why: impl Into<String>) -> Condition {
+    Programmed.fails(Reason::AddressNotAssigned, why)
+}
+
+struct Claimant<'a> {
+    id: &'a Id,
+    claim: &'a Claim,
+    has: Assignment,
+}
+
+impl<'a> Claimant<'a> {
+    fn draws(&self) -> bool {
+        self.claim.active && !self.has.borrows
+    }
+
+    fn asked_for(&self, ip: IpAddr) -> bool {
+        self.claim.requests.contains(&Some(ip))
+    }
+
+    /// The explicit requests that are not yet granted.
+    fn missing(&self) -> Vec<IpAddr> {
+        let requested = self.claim.requests.iter().flatten().copied();
+        requested.filter(|ip| !self.has.addresses.contains_key(ip)).collect()
+    }
+
+    /// How many entries without a value still lack an address.
+    fn blanks(&self) -> usize {
+        let entries = self.claim.requests.iter().filter(|it| it.is_none()).count();
+        entries.saturating_sub(self.has.addresses.keys().filter(|ip| !self.asked_for(**ip)).count())
+    }
+
+    fn count(&self, family: Family) -> usize {
+        self.has.addresses.keys().filter(|ip| Family::of(**ip) == family).count()
+    }
+
+    fn wants(&self, ip: IpAddr) -> bool {
+        if self.claim.requests.is_empty() {
+            return self.count(Family::of(ip)) == 0;
+        }
+        self.asked_for(ip) || self.blanks() > 0
+    }
+
+    fn take(
+        &mut self,
+        ip: IpAddr,
+        source: Source,
+        ledger: &mut Ledger<'a>,
+    ) -> Result<(), Condition> {
+        let source = ledger.enter(ip, source, self.id, &self.claim.ports)?;
+        self.has.addresses.insert(ip, source);
+        Ok(())
+    }
+
+    fn note(&mut self, outcome: Result<(), Condition>) {
+        self.has.unmet = self.has.unmet.take().or(outcome.err());
+    }
+
+    fn keep(&mut self, held: &Assignment, supply: &Supply<'_>, ledger: &mut Ledger<'a>) {
+        for (&ip, &source) in &held.addresses {
+            let source = match source {
+                Source::Borrowed if !self.claim.offered.contains(&ip) => continue,
+                Source::Borrowed => source,
+                Source::Announced | Source::Routed => supply.source(ip).unwrap_or(source),
+            };
+            if !self.claim.active || self.wants(ip) {
+                // The later passes ask again or find another, and report the failure if need be.
+                self.take(ip, source, ledger).ok();
+            }
+        }
+    }
+
+    /// A Gateway borrows while the cluster has no pool, and after that for as long as its
+    /// provider's address is good.
+    fn borrow(&mut self, supply: &Supply<'_>, ledger: &mut Ledger<'a>) {
+        let Claim { active, pool, offered, .. } = self.claim;
+        let from_pool = self.has.addresses.values().any(|source| *source != Source::Borrowed);
+        let has_offer = offered.iter().any(|ip| ledger.can_serve(*ip));
+        self.has.borrows = !from_pool && (has_offer || (supply.is_empty() && pool.is_none()));
+        if !(self.has.borrows && *active) {
+            return;
+        }
+        for &ip in offered {
+            if !self.has.addresses.contains_key(&ip) && self.wants(ip) {
+                let outcome = self.take(ip, Source::Borrowed, ledger).map_err(|refusal| {
+                    let cause = format!("The LoadBalancer provider's address {}", refusal.message);
+                    let remedy = "Create an AddressPool with unused addresses on the nodes' link";
+                    Programmed.fails(refusal.reason, format!("{cause}. {remedy}"))
+                });
+                self.note(outcome);
+            }
+        }
+        self.note(match self.missing().first() {
+            _ if offered.is_empty() => Err(unassigned(
+                "There is no AddressPool, and no provider has given the Gateway's LoadBalancer \
+                 Service an address. Create an AddressPool, or install a provider such as MetalLB",
+            )),
+            Some(&ip) => {
+                Err(unusable(ip, "is not the address that the LoadBalancer provider gave"))
+            }
+            None if self.blanks() > 0 => Err(unassigned(
+                "The LoadBalancer provider gave too few addresses. Create an AddressPool",
+            )),
+            None => Ok(()),
+        });
+    }
+
+    fn request(&mut self, supply: &Supply<'_>, ledger: &mut Ledger<'a>) {
+        for ip in BTreeSet::from_iter(self.missing()) {
+            let granted = supply.grant(ip, self.id, self.claim, ledger);
+            let outcome = granted.and_then(|source| self.take(ip, source, ledger));
+            self.note(outcome);
+        }
+    }
+
+    /// Without `spec.addresses` a Gateway gets one address of each family that its pool has. An
+    /// entry without a value gets one of the family that the Gateway has fewer of.
+    fn fill(&mut self, supply: &mut Supply<'_>, ledger: &mut Ledger<'a>) {
+        if self.claim.requests.is_empty() && self.has.addresses.is_empty() {
+            let drawn = supply.draw(None, self.id, self.claim, ledger);
+            self.accept(drawn, ledger);
+        }
+        for _ in 0..self.blanks() {
+            let mut families = Family::BOTH;
+            families.sort_by_key(|family| self.count(*family));
+            let mut draw = |family| supply.draw(Some(family), self.id, self.claim, ledger);
+            let drawn = draw(families[0]).or_else(|_| draw(families[1]));
+            self.accept(drawn, ledger);
+        }
+    }
+
+    fn accept(&mut self, drawn: Result<Vec<(IpAddr, Source)>, Condition>, ledger: &mut Ledger<'a>) {
+        let outcome = drawn.and_then(|addresses| {
+            addresses.into_iter().try_for_each(|(ip, source)| self.take(ip, source, ledger))
+        });
+        self.note(outcome);
+    }
+
+    fn finish(self, supply: &Supply<'_>) -> Assignment {
+        let pooled = self.has.addresses.keys().copied().filter(|_| !self.has.borrows);
+        let strays = pooled.filter(|ip| !supply.offers(*ip, self.id, self.claim)).collect();
+        Assignment { strays, ports: self.claim.ports.clone(), ..self.has }
+    }
+}

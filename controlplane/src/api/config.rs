@@ -1,0 +1,70 @@
+use blixt_proto::limits;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::GenericStatus;
+
+const DURATION: &str = "^([0-9]{1,7}[dhms]){1,4}$";
+
+/// Every field is optional. A Gateway's own GatewayConfig overrides its class's, field by field.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "blixt.dev",
+    version = "v1alpha1",
+    kind = "GatewayConfig",
+    doc = "Settings that a Gateway or a GatewayClass names in its parametersRef.",
+    namespaced,
+    status = "GenericStatus",
+    category = "blixt",
+    printcolumn = r#"{"name":"Forwarding","type":"string","jsonPath":".spec.forwarding"}"#,
+    printcolumn = r#"{"name":"Pool","type":"string","jsonPath":".spec.addressPool"}"#,
+    printcolumn = r#"{"name":"Description","type":"string","jsonPath":".status.friendlyDescription"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct GatewayConfigSpec {
+    /// How packets reach the backends: Nat (the default) or Direct. This release accepts Direct,
+    /// but forwards in Nat mode only.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forwarding: Option<Forwarding>,
+    /// ClientIP sends all flows of one client address to one endpoint. The default is None.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session_affinity: Option<SessionAffinity>,
+    /// The prefixes that clients may come from. Absent admits all, and an empty list none. A
+    /// Gateway can narrow its class's list, but not widen it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = limits::SOURCES_PER_LISTENER), inner(length(min = 1, max = 49)))]
+    pub allowed_sources: Option<Vec<String>>,
+    /// The AddressPool that new addresses come from. By default, any that the namespace may use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub address_pool: Option<String>,
+    /// How long an established TCP connection may be silent, from 1s to 30d. The default is 3h.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = DURATION))]
+    pub tcp_idle_timeout: Option<String>,
+    /// How long a UDP flow may be silent, from 1s to 30d. The default is 60s.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = DURATION))]
+    pub udp_idle_timeout: Option<String>,
+}
+
+/// How packets reach the backends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Forwarding {
+    /// The receiving node rewrites both source and destination.
+    Nat,
+    /// Accepted, and served as `Nat`.
+    Direct,
+}
+
+/// Which flows stay together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum SessionAffinity {
+    /// Each flow chooses by itself.
+    None,
+    /// All flows of one client address reach one endpoint.
+    #[serde(rename = "ClientIP")]
+    ClientIp,
+}

@@ -1,0 +1,57 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::GenericStatus;
+
+/// The addresses in the pool, and who may have them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "blixt.dev",
+    version = "v1alpha1",
+    kind = "AddressPool",
+    doc = "Addresses that Blixt may give to Gateways.",
+    status = "AddressPoolStatus",
+    category = "blixt",
+    printcolumn = r#"{"name":"Addresses","type":"string","jsonPath":".spec.addresses"}"#,
+    printcolumn = r#"{"name":"Assigned","type":"integer","jsonPath":".status.assigned"}"#,
+    printcolumn = r#"{"name":"Available","type":"integer","jsonPath":".status.available"}"#,
+    printcolumn = r#"{"name":"Description","type":"string","jsonPath":".status.friendlyDescription"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct AddressPoolSpec {
+    /// Single addresses, ranges (`192.0.2.200-192.0.2.240`) and prefixes (`192.0.2.64/28`), in
+    /// IPv4, IPv6 or both.
+    #[schemars(length(min = 1, max = 256), inner(length(min = 1, max = 100)))]
+    pub addresses: Vec<String>,
+    /// The namespaces whose Gateways may draw from the pool. All may by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace_selector: Option<LabelSelector>,
+    /// The most addresses that one namespace may hold from the pool. No limit by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 0))]
+    pub max_addresses_per_namespace: Option<u32>,
+    /// Whether a node answers ARP and NDP for the addresses. Turn it off where the network routes
+    /// them to the nodes.
+    #[serde(default = "announce_by_default")]
+    pub announce: bool,
+}
+
+fn announce_by_default() -> bool {
+    true
+}
+
+/// Whether the pool is valid, and how much of it is in use.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct AddressPoolStatus {
+    /// Whether the pool is valid.
+    #[serde(flatten)]
+    pub generic: GenericStatus,
+    /// How many of its addresses Gateways hold.
+    pub assigned: i64,
+    /// How many can still be given out, counted up to 2,147,483,647.
+    pub available: i64,
+}

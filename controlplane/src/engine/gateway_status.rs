@@ -1,0 +1,194 @@
+//! The status of Gateways and ListenerSets, where a plan meets its addresses and its rollout.
+
+use std::net::IpAddr;
+
+use gateway_api::gatewayclasses::GatewayClassSpec;
+
+use super::{Engine, Rollout};
+use crate::{
+    addresses::{Assignment, Source},
+    names::{CONTROLLER_NAME, GATEWAY_GROUP},
+    object::{Gateway, Id, Kind, ListenerSet},
+    status::{
+        AddressStatus, Condition,
+        ConditionType::{Accepted, Announced, Programmed, ResolvedRefs},
+        ListenerStatus, Reason, RouteKind, Status,
+    },
+    translate::{ListenerPlan, NAT_ONLY, ParentPlan},
+};
+
+const ACKNOWLEDGED: &str = "Every live agent has the configuration";
+
+impl Engine {
+    /// Whether the Gateway, or the ListenerSet's Gateway, has an address that lacks its owner.
+    pub(crate) fn lacks_owner(&self, id: &Id) -> bool {
+        let gateway = self.covering.get(id).next().unwrap_or(id);
+        self.holders
+            .keys_of(gateway)
+            .iter()
+            .any(|ip| self.announced.contains(ip) && self.owner(*ip).is_none())
+    }
+
+    pub(crate) fn owner(&self, ip: IpAddr) -> Option<&str> {
+        self.config.addresses.get(&ip)?.owner.as_deref()
+    }
+
+    pub(super) fn gateway_status(&self, id: &Id, rollout: &Rollout) -> Status {
+        let (plan, assignment) = (&self.plans[id], &self.allocation.gateways[id]);
+        let own = &plan.parents[id];
+        let programmed = if !own.accepted.is_true() {
+            Programmed.fails(Reason::Invalid, "The Gateway is not accepted")
+        } else if let Some(unmet) = &assignment.unmet {
+            unmet.clone()
+        } else if let Some(shortfall) = own.listeners.iter().find_map(|it| self.shortfall(id, it)) {
+            shortfall
+        } else {
+            self.rolled_out(id, rollout, self.remarks(id, rollout))
+        };
+        let conditions = [own.accepted.clone(), programmed, resolved_refs(own)];
+        let sets = plan.parents.iter().filter(|(it, set)| *it != id && set.accepted.is_true());
+        Status::Gateway {
+            addresses: assignment.addresses.keys().copied().map(AddressStatus::Ip).collect(),
+            conditions: conditions.into_iter().chain(announced(assignment)).collect(),
+            listeners: self.listener_statuses(id, own, rollout),
+            attached_listener_sets: Some(sets.count()),
+        }
+    }
+
+    pub(super) fn set_status(&self, id: &Id, rollout: &Rollout) -> Option<Status> {
+        let Some(gateway) = self.covering.get(id).next() else { return self.orphaned_set(id) };
+        let set = &self.plans[gateway].parents[id];
+        let programmed = if set.accepted.is_true() {
+            let shortfall = set.listeners.iter().find_map(|it| self.shortfall(gateway, it));
+            shortfall.unwrap_or_else(|| self.rolled_out(gateway, rollout, Vec::new()))
+        } else {
+            Programmed.fails(set.accepted.reason, &set.accepted.message)
+        };
+        Some(Status::ListenerSet {
+            conditions: vec![set.accepted.clone(), programmed],
+            listeners: self.listener_statuses(gateway, set, rollout),
+        })
+    }
+
+    /// A set whose Gateway is going away must not go on saying that it is programmed.
+    fn orphaned_set(&self, id: &Id) -> Option<Status> {
+        let parent = self.store.get::<ListenerSet>(id)?.parent_ref.target(id)?;
+        let gateway = self.store.get::<Gateway>(&parent).filter(|it| it.meta.guarded)?;
+        let class = Id::global(Kind::GatewayClass, &gateway.spec.gateway_class_name);
+        let class = self.store.get::<GatewayClassSpec>(&class);
+        let ours = class.is_none_or(|class| class.controller_name == CONTROLLER_NAME);
+        (ours && !self.plans.contains_key(&parent)).then(|| {
+            let why = format!("Gateway {parent} is no longer served");
+            let conditions =
+                [Accepted, Programmed].map(|it| it.fails(Reason::ParentNotAccepted, &why));
+            Status::ListenerSet { conditions: conditions.into(), listeners: Vec::new() }
+        })
+    }
+
+    fn listener_statuses(
+        &self,
+        gateway: &Id,
+        parent: &ParentPlan,
+        rollout: &Rollout,
+    ) -> Vec<ListenerStatus> {
+        let status = |listener: &ListenerPlan| {
+            let programmed = if listener.conflicted.is_true() {
+                Programmed.fails(listener.conflicted.reason, &listener.conflicted.message)
+            } else if !listener.accepted.is_true() {
+                Programmed.fails(Reason::Invalid, "The listener is not accepted")
+            } else if !parent.accepted.is_true() {
+                Programmed.fails(Reason::Invalid, "The Gateway is not accepted")
+            } else {
+                let shortfall = self.shortfall(gateway, listener);
+                shortfall.unwrap_or_else(|| self.rolled_out(gateway, rollout, Vec::new()))
+            };
+            let ListenerPlan { accepted, resolved_refs, conflicted, .. } = listener;
+            let kind = listener.supported_kind.map(|kind| RouteKind { group: GATEWAY_GROUP, kind });
+            ListenerStatus {
+                name: listener.name.clone(),
+                supported_kinds: Vec::from_iter(kind),
+                attached_routes: listener.attached_routes,
+                conditions: vec![
+                    accepted.clone(),
+                    programmed,
+                    resolved_refs.clone(),
+                    conflicted.clone(),
+                ],
+            }
+        };
+        parent.listeners.iter().map(status).collect()
+    }
+
+    fn shortfall(&self, gateway: &Id, listener: &ListenerPlan) -> Option<Condition> {
+        let shortfall =
+            self.frontends(gateway, listener.port?).find_map(|it| self.table.shortfall(it))?;
+        Some(
+            Programmed
+                .fails(Reason::NoResources, format!("Listener {} {shortfall}", listener.name)),
+        )
+    }
+
+    /// The Programmed condition of something valid on `gateway`.
+    fn rolled_out(&self, gateway: &Id, rollout: &Rollout, remarks: Vec<String>) -> Condition {
+        let pending = match rollout {
+            _ if self.holders.keys_of(gateway).is_empty() => Some("The Gateway has no address"),
+            _ if self.plans[gateway].served.is_empty() => Some("The Gateway lacks its finalizer"),
+            Rollout::Pending(why) => Some(why.as_str()),
+            Rollout::Offline | Rollout::Acknowledged => None,
+        };
+        let message =
+            [vec![pending.unwrap_or(ACKNOWLEDGED).to_owned()], remarks].concat().join(". ");
+        match pending {
+            Some(_) => Programmed.fails(Reason::Pending, message),
+            None => Programmed.holds(Reason::Programmed, message),
+        }
+    }
+
+    /// What the owner of a working Gateway should know.
+    fn remarks(&self, gateway: &Id, rollout: &Rollout) -> Vec<String> {
+        let assignment = &self.allocation.gateways[gateway];
+        let direct = self.plans[gateway].asks_for_direct.then(|| NAT_ONLY.to_owned());
+        let announced = assignment.addresses.keys().filter(|ip| self.announced.contains(ip));
+        let owners = announced.filter(|_| *rollout == Rollout::Acknowledged).map(|&ip| match self
+            .owner(ip)
+        {
+            Some(node) => format!("{ip} is announced by node {node}"),
+            None => format!(
+                "No node announces {ip}, because none is on its link: the network must route it to \
+                 the nodes"
+            ),
+        });
+        let strays = assignment.strays.iter().map(|ip| {
+            format!(
+                "{ip} is kept because it is live, though it is in no pool that the Gateway may use"
+            )
+        });
+        direct.into_iter().chain(owners).chain(strays).collect()
+    }
+}
+
+fn resolved_refs(gateway: &ParentPlan) -> Condition {
+    match gateway.listeners.iter().find(|it| !it.resolved_refs.is_true()) {
+        Some(it) => {
+            let message = format!("Listener {}: {}", it.name, it.resolved_refs.message);
+            ResolvedRefs.fails(Reason::ListenersNotResolved, message)
+        }
+        None => ResolvedRefs.holds(Reason::ResolvedRefs, "All references are resolved"),
+    }
+}
+
+/// Besides informing people, this tells the next leader that the addresses are ours, and what to
+/// do with one whose pool is gone.
+fn announced(assignment: &Assignment) -> Option<Condition> {
+    Some(match assignment.addresses.values().min()? {
+        Source::Announced => {
+            Announced.holds(Reason::Announced, "Blixt answers ARP and NDP on the nodes' link")
+        }
+        Source::Routed => {
+            Announced.fails(Reason::Routed, "The pool leaves announcing to the network")
+        }
+        Source::Borrowed => {
+            Announced.fails(Reason::Borrowed, "The LoadBalancer provider does the announcing")
+        }
+    })
+}

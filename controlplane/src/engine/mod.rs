@@ -1,0 +1,284 @@
+//! The control plane's state, without any I/O: objects go in, and changes of configuration and
+//! verdicts on objects come out. The running controller and offline translation both drive it.
+
+mod gateway_status;
+mod table;
+mod verdict;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use blixt_proto::model::{Address, Config, Delta, Frontend};
+
+use self::table::Table;
+pub(crate) use self::verdict::{Finalizer, Lending, Rollout, Verdict};
+use crate::{
+    addresses::{self, Allocation, Assignment, PoolUse, Source},
+    index::Index,
+    object::{Body, Gateway, Id, Kind, Object},
+    store::{Lookup, Store, View},
+    translate::{Plan, Port, Served, translate},
+};
+
+/// The work that changed objects have left for [`Engine::settle`].
+#[derive(Default)]
+struct Stale {
+    gateways: BTreeSet<Id>,
+    services: BTreeSet<Id>,
+    allocation: bool,
+    classes: bool,
+}
+
+/// What has changed since it was last asked for.
+#[derive(Debug, Default)]
+pub(crate) struct Changes {
+    pub(crate) delta: Delta,
+    /// The objects whose [`Verdict`] may differ.
+    pub(crate) objects: BTreeSet<Id>,
+}
+
+#[derive(Default)]
+pub(crate) struct Engine {
+    store: Store,
+    plans: BTreeMap<Id, Plan>,
+    /// Each Gateway, under the look-ups that its translation made.
+    readers: Index<Lookup, Id>,
+    /// Each Gateway, under the routes and ListenerSets that its plan covers.
+    covering: Index<Id, Id>,
+    allocation: Allocation,
+    /// Each Gateway, under its addresses.
+    holders: Index<IpAddr, Id>,
+    announced: BTreeSet<IpAddr>,
+    table: Table,
+    config: Config,
+    stale: Stale,
+    changes: Changes,
+}
+
+impl Engine {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self { config: Config { seed, ..Config::default() }, ..Self::default() }
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The addresses that a node should announce.
+    pub(crate) fn announced(&self) -> &BTreeSet<IpAddr> {
+        &self.announced
+    }
+
+    pub(crate) fn holders(&self, ip: IpAddr) -> impl Iterator<Item = &Id> {
+        self.holders.get(&ip)
+    }
+
+    pub(crate) fn pools(&self) -> &BTreeMap<Id, PoolUse> {
+        &self.allocation.pools
+    }
+
+    /// Stores an object, or removes it. Nothing follows from that until [`settle`](Self::settle).
+    pub(crate) fn set(&mut self, id: &Id, mut object: Option<Object>) {
+        if let Some(object) = &mut object {
+            self.carry_over(id, object);
+        }
+        let lookups = self.store.set(id, object);
+        if lookups.is_empty() {
+            return;
+        }
+        for lookup in lookups {
+            self.stale.gateways.extend(self.readers.get(&lookup).cloned());
+            match lookup {
+                Lookup::Children(service, Kind::EndpointSlice) => {
+                    self.stale.services.insert(service)
+                }
+                Lookup::Children(class, Kind::Gateway) => self.changes.objects.insert(class),
+                _ => false,
+            };
+        }
+        match id.kind {
+            Kind::Gateway => _ = self.stale.gateways.insert(id.clone()),
+            Kind::AddressPool | Kind::Namespace | Kind::Node => self.stale.allocation = true,
+            Kind::CustomResourceDefinition | Kind::GatewayConfig => self.stale.classes = true,
+            _ => {}
+        }
+        if id.kind.has_status() {
+            self.changes.objects.insert(id.clone());
+        }
+    }
+
+    /// Applies what depends on whether we have seen the object before.
+    fn carry_over(&mut self, id: &Id, object: &mut Object) {
+        let known = self.store.object(id).map(|it| &it.meta).filter(|it| it.uid == object.meta.uid);
+        // `kubectl replace` drops finalizers. Ours is put back, and traffic must not stop meanwhile.
+        let in_use = self.plans.contains_key(id) || self.covering.get(id).next().is_some();
+        object.meta.guarded |= in_use && known.is_some_and(|it| it.guarded);
+
+        // The status speaks only at first sight. After that it trails what we have decided.
+        if let Body::Gateway(gateway) = &mut object.body {
+            let addresses = mem::take(&mut gateway.recorded);
+            if known.is_none() {
+                let recorded = Assignment { addresses, ..Assignment::default() };
+                self.allocation.gateways.insert(id.clone(), recorded);
+                self.stale.allocation = true;
+            }
+        }
+    }
+
+    /// Works out what follows from the objects that were set, and returns whether addresses were
+    /// shared out anew.
+    pub(crate) fn settle(&mut self) -> bool {
+        let Stale { gateways, services, mut allocation, classes } = mem::take(&mut self.stale);
+        let mut changed = BTreeSet::new();
+        for id in gateways {
+            let claim = self.plans.get(&id).map(|plan| plan.claim.clone());
+            if self.replan(&id) {
+                allocation |= claim.as_ref() != self.plans.get(&id).map(|plan| &plan.claim);
+                changed.insert(id);
+            }
+        }
+        if allocation {
+            changed.append(&mut self.reallocate());
+        }
+
+        let listeners =
+            self.by_seniority(changed.iter()).into_iter().map(|id| (id, self.listeners(id)));
+        self.table.replace(&self.store, listeners.collect());
+        self.table.refresh(&self.store, &services);
+        let table::Changes { mut listeners, gateways } = self.table.finish(&self.store);
+        listeners.retain(|frontend, new| self.config.listeners.get(frontend) != new.as_ref());
+        self.publish(Delta { listeners, ..Delta::default() });
+
+        for id in changed.union(&gateways) {
+            self.touch(id);
+        }
+        if classes {
+            self.changes.objects.extend(self.store.ids(Kind::GatewayClass).cloned());
+        }
+        allocation
+    }
+
+    /// Names the node that announces `ip`.
+    pub(crate) fn set_owner(&mut self, ip: IpAddr, owner: Option<String>) {
+        let Some(address) = self.config.addresses.get(&ip) else { return };
+        let addresses = [(ip, Some(Address { owner, ..address.clone() }))].into();
+        self.publish(Delta { addresses, ..Delta::default() });
+        for gateway in self.holders(ip).cloned().collect::<Vec<_>>() {
+            self.touch(&gateway);
+        }
+    }
+
+    pub(crate) fn take_changes(&mut self) -> Changes {
+        mem::take(&mut self.changes)
+    }
+
+    fn publish(&mut self, delta: Delta) {
+        self.config.apply(delta.clone());
+        self.changes.delta.merge(delta);
+    }
+
+    /// Reports the Gateway and its ListenerSets as changed.
+    fn touch(&mut self, gateway: &Id) {
+        let parents = self.plans.get(gateway).into_iter().flat_map(|plan| plan.parents.keys());
+        self.changes.objects.extend(parents.chain([gateway]).cloned());
+    }
+
+    /// Translates the Gateway again, and returns whether its plan changed.
+    fn replan(&mut self, id: &Id) -> bool {
+        let view = View::new(&self.store);
+        let plan = translate(&view, id);
+        self.readers
+            .set(id, view.into_lookups().into_iter().filter(|_| self.store.object(id).is_some()));
+        if plan.is_none() {
+            // Its class may have come or gone, which matters even without a plan.
+            self.changes.objects.insert(id.clone());
+        }
+        let old = self.plans.get(id);
+        if old == plan.as_ref() {
+            return false;
+        }
+
+        let both = || old.into_iter().chain(&plan);
+        let differs = |route: &&Id| {
+            old.and_then(|it| it.routes.get(route))
+                != plan.as_ref().and_then(|it| it.routes.get(route))
+        };
+        let routes = both().flat_map(|it| it.routes.keys()).filter(differs);
+        self.changes.objects.extend(routes.chain(both().flat_map(|it| it.parents.keys())).cloned());
+
+        let covered = plan.iter().flat_map(|it| it.routes.keys().chain(it.parents.keys()));
+        self.covering.set(id, covered.filter(|it| *it != id).cloned());
+        match plan {
+            Some(plan) => self.plans.insert(id.clone(), plan),
+            None => self.plans.remove(id),
+        };
+        true
+    }
+
+    /// Shares the addresses out again, and returns the Gateways whose assignment changed.
+    fn reallocate(&mut self) -> BTreeSet<Id> {
+        let gateways = self.by_seniority(self.plans.keys());
+        let claims: Vec<_> = gateways.into_iter().map(|id| (id, &self.plans[id].claim)).collect();
+        let new = addresses::allocate(&self.store, &claims, &self.allocation);
+        let old = mem::replace(&mut self.allocation, new);
+        let Allocation { gateways, pools } = &self.allocation;
+
+        let pools = pools.iter().filter(|(id, usage)| old.pools.get(id) != Some(usage));
+        self.changes.objects.extend(pools.map(|(id, _)| id.clone()));
+
+        let all = old.gateways.keys().chain(gateways.keys());
+        let changed: BTreeSet<_> =
+            all.filter(|id| old.gateways.get(id) != gateways.get(id)).cloned().collect();
+        for id in &changed {
+            self.holders
+                .set(id, gateways.get(id).into_iter().flat_map(|it| it.addresses.keys().copied()));
+        }
+
+        let sources: BTreeMap<_, _> = gateways.values().flat_map(|it| &it.addresses).collect();
+        let announced = sources.iter().filter(|(_, source)| ***source == Source::Announced);
+        self.announced = announced.map(|(ip, _)| **ip).collect();
+
+        let current = &self.config.addresses;
+        let mut addresses: BTreeMap<_, _> = current.keys().map(|ip| (*ip, None)).collect();
+        for (&ip, &source) in sources {
+            let owner = current
+                .get(&ip)
+                .filter(|_| source == Source::Announced)
+                .and_then(|it| it.owner.clone());
+            addresses.insert(ip, Some(Address { ip, borrowed: source == Source::Borrowed, owner }));
+        }
+        addresses.retain(|ip, new| current.get(ip) != new.as_ref());
+        self.publish(Delta { addresses, ..Delta::default() });
+        changed
+    }
+
+    fn by_seniority<'a>(&self, gateways: impl Iterator<Item = &'a Id>) -> Vec<&'a Id> {
+        let mut gateways: Vec<_> = gateways.collect();
+        gateways.sort_by_cached_key(|id| self.store.get::<Gateway>(id).map(|it| it.seniority()));
+        gateways
+    }
+
+    /// The port, on each of the Gateway's addresses.
+    fn frontends(&self, gateway: &Id, port: Port) -> impl Iterator<Item = Frontend> {
+        let frontend = move |ip: &IpAddr| Frontend {
+            address: SocketAddr::new(*ip, port.number),
+            protocol: port.protocol,
+        };
+        self.holders.keys_of(gateway).iter().map(frontend)
+    }
+
+    fn listeners(&self, gateway: &Id) -> BTreeMap<Frontend, Arc<Served>> {
+        let served = self.plans.get(gateway).into_iter().flat_map(|plan| &plan.served);
+        served
+            .flat_map(|it| self.frontends(gateway, it.port).map(|at| (at, Arc::clone(it))))
+            .collect()
+    }
+}

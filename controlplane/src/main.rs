@@ -1,0 +1,72 @@
+//! Blixt's control plane.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use anyhow::Context;
+use blixt_controlplane::{Election, Metrics, names};
+use clap::Parser;
+use prometheus_client::registry::Registry;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tokio_stream::wrappers::TcpListenerStream;
+use tonic_health::ServingStatus;
+
+/// Turns Gateway API objects into configuration for Blixt's agents.
+#[derive(Parser)]
+#[command(version)]
+struct Options {
+    /// This replica's name in the election.
+    #[arg(long, env = "POD_NAME")]
+    pod_name: String,
+    /// The namespace of the agents, the Secrets and the Lease.
+    #[arg(long, env = "POD_NAMESPACE", default_value = names::NAMESPACE)]
+    namespace: String,
+    /// Where gRPC health is served: service "" for liveness, and "ready" for readiness.
+    #[arg(long, default_value = "[::]:8081")]
+    health_probe_bind_address: SocketAddr,
+    /// Where Prometheus metrics are served.
+    #[arg(long, default_value = "[::]:8080")]
+    metrics_bind_address: SocketAddr,
+    #[command(flatten)]
+    logging: blixt_telemetry::Logging,
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let options = Options::parse();
+    options.logging.init();
+    let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
+
+    let mut registry = Registry::default();
+    let metrics = Arc::new(Metrics::register(&mut registry));
+    let listener = listen(options.metrics_bind_address).await?;
+    tokio::spawn(blixt_telemetry::serve_metrics(listener, Arc::new(registry)));
+
+    let (health, service) = tonic_health::server::health_reporter();
+    health.set_service_status("ready", ServingStatus::NotServing).await;
+    let probes = TcpListenerStream::new(listen(options.health_probe_bind_address).await?);
+    tokio::spawn(tonic::transport::Server::builder().serve_with_incoming(service, probes));
+
+    let client = kube::Client::try_default().await.context("cannot find the API server")?;
+    let election = Election::join(client.clone(), &options.namespace, &options.pod_name).await?;
+    // A standby is ready too, or a rolling update would wait for a Lease that the old pod holds.
+    health.set_service_status("ready", ServingStatus::Serving).await;
+
+    tokio::select! {
+        Err(error) = blixt_controlplane::run(client, &election, metrics) => return Err(error.into()),
+        _ = terminate.recv() => {}
+        _ = tokio::signal::ctrl_c() => {}
+    }
+    election.resign().await;
+    Ok(())
+}
+
+/// `[::]` takes IPv4 too, but cannot be bound on a kernel that has IPv6 turned off.
+async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let ipv4 =
+        address.ip().is_unspecified().then(|| SocketAddr::from(([0, 0, 0, 0], address.port())));
+    let candidates: Vec<_> = [address].into_iter().chain(ipv4).collect();
+    TcpListener::bind(&*candidates).await.with_context(|| format!("cannot listen on {address}"))
+}

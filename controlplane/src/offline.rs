@@ -1,0 +1,177 @@
+//! Translation without a cluster: the statuses and configuration that manifests would give.
+//!
+//! ```
+//! use blixt_controlplane::offline::Translator;
+//! use serde_json::json;
+//!
+//! let mut translator = Translator::default();
+//! translator.add(json!({
+//!     "apiVersion": "blixt.dev/v1alpha1",
+//!     "kind": "AddressPool",
+//!     "metadata": { "name": "lan" },
+//!     "spec": { "addresses": ["192.0.2.64/28"] },
+//! }))?;
+//! assert_eq!(translator.translate().objects[0].status["available"], 16);
+//! # Ok::<(), blixt_controlplane::offline::Error>(())
+//! ```
+
+use std::collections::BTreeMap;
+
+use blixt_proto::model::Config;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::{Deserialize, Serialize, Serializer, ser::SerializeStruct};
+use serde_json::Value;
+
+use crate::{
+    Id, Kind, Malformed, Notice,
+    engine::{Engine, Lending, Rollout},
+    object::{self, Body, Meta, Object},
+};
+
+/// Why a document was refused. The translator is as it was before.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// It lacks `apiVersion` or `kind`, or its `metadata` cannot be read.
+    #[error("not a Kubernetes object: {0}")]
+    NotAnObject(Malformed),
+    /// It lacks `metadata.name`.
+    #[error("the {0} has no metadata.name")]
+    Unnamed(Kind),
+    /// It is of a kind that Blixt reads, at a version that it does not.
+    #[error("{} {id}: version {version} is not supported; use {}", id.kind, id.kind.versions().join(" or "))]
+    Version {
+        /// The object.
+        id: Id,
+        /// The version that it has.
+        version: String,
+    },
+    /// An API server would refuse it.
+    #[error("{} {id}: {error}", id.kind)]
+    Malformed {
+        /// The object.
+        id: Id,
+        /// The field, and what is wrong with it.
+        error: Malformed,
+    },
+}
+
+/// What a set of objects comes to.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Translation {
+    /// The objects that Blixt would write status on, by kind, namespace and name.
+    pub objects: Vec<Outcome>,
+    /// The Services and EndpointSlices that Blixt would create to borrow addresses.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub generated: Vec<Value>,
+    /// What the agents would get. No address has an owner, since that depends on live agents.
+    #[serde(serialize_with = "as_lists")]
+    pub config: Config,
+}
+
+/// What Blixt would say about one object.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Outcome {
+    /// The object.
+    #[serde(flatten)]
+    pub id: Id,
+    /// Its whole status once the agents had acknowledged. New conditions have no time.
+    pub status: Value,
+    /// The Events that it would get.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<Notice>,
+}
+
+fn as_lists<S: Serializer>(config: &Config, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut fields = serializer.serialize_struct("Config", 2)?;
+    fields.serialize_field("addresses", &config.addresses.values().collect::<Vec<_>>())?;
+    fields.serialize_field("listeners", &config.listeners.values().collect::<Vec<_>>())?;
+    fields.end()
+}
+
+/// Collects objects and translates them with the code that runs in a cluster. Objects may be added
+/// and removed between translations, and addresses then stay put as they would there.
+#[derive(Default)]
+pub struct Translator {
+    engine: Engine,
+    /// The status that each object came with.
+    statuses: BTreeMap<Id, Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Header {
+    api_version: String,
+    kind: String,
+    #[serde(default)]
+    metadata: ObjectMeta,
+}
+
+impl Translator {
+    /// Adds one object, in place of any with its name, and returns that name. An object of a kind
+    /// that Blixt does not read is ignored. Absent fields get the API server's defaults, and an
+    /// absent namespace is `default`.
+    pub fn add(&mut self, mut document: Value) -> Result<Option<Id>, Error> {
+        prune_nulls(&mut document);
+        let Header { api_version, kind, metadata } =
+            object::read(&document).map_err(Error::NotAnObject)?;
+        let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
+        let Some(kind) = Kind::find(group, &kind) else { return Ok(None) };
+        let id = Id::of(kind, &metadata);
+        if id.name.is_empty() {
+            return Err(Error::Unnamed(kind));
+        }
+        if !kind.versions().contains(&version) {
+            return Err(Error::Version { id, version: version.to_owned() });
+        }
+        let body = Body::parse(&id, &metadata, &document)
+            .map_err(|error| Error::Malformed { id: id.clone(), error })?;
+
+        // What we serve would get its finalizer at once.
+        let meta = Meta { guarded: true, ..Meta::from(&metadata) };
+        self.engine.set(&id, Some(Object { meta, body }));
+        if kind.has_status() {
+            self.statuses.insert(id.clone(), document["status"].take());
+        }
+        Ok(Some(id))
+    }
+
+    /// Removes an object.
+    pub fn remove(&mut self, id: &Id) {
+        self.engine.set(id, None);
+        self.statuses.remove(id);
+    }
+
+    /// Translates the objects added so far.
+    pub fn translate(&mut self) -> Translation {
+        self.engine.settle();
+        self.engine.take_changes();
+        let (mut objects, mut generated) = (Vec::new(), Vec::new());
+        for (id, observed) in &self.statuses {
+            let verdict = self.engine.verdict(id, &Rollout::Offline);
+            if let Some(Lending::Apply(_, manifests)) = verdict.lending {
+                generated.push(manifests.service);
+                generated.extend(manifests.slices.into_iter().map(|(_, slice)| slice));
+            }
+            let generation = self.engine.store().object(id).map_or(1, |it| it.meta.generation);
+            let Some(ours) = verdict.status else { continue };
+            // Merged with nothing, the status of an object that is not ours is nothing.
+            if !ours.merge(&Value::Null, generation, None).is_null() {
+                let status = ours.merge(observed, generation, None);
+                objects.push(Outcome { id: id.clone(), status, events: verdict.notices });
+            }
+        }
+        Translation { objects, generated, config: self.engine.config().clone() }
+    }
+}
+
+/// To an API server, a field that is null is absent.
+fn prune_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(prune_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(prune_nulls),
+        _ => {}
+    }
+}

@@ -1,0 +1,135 @@
+//! Choosing the one replica that publishes and writes.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use kube::{Api, Client};
+use kube_lease_manager::{LeaseManager, LeaseManagerBuilder, LeaseManagerError};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
+
+use super::RETRY;
+use crate::names::CONTROLPLANE;
+
+const LEASE_SECONDS: u64 = 10;
+/// How long before its end the Lease is renewed.
+const RENEW_SECONDS: u64 = 5;
+/// How long a question about the Lease may take when the process is about to end anyway.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// Why a replica cannot lead, or no longer does.
+#[derive(Debug, thiserror::Error)]
+pub enum ElectionError {
+    /// The Lease cannot be made, or was deleted.
+    #[error("cannot use the Lease {CONTROLPLANE}")]
+    Lease(#[from] LeaseManagerError),
+    /// Another replica leads now.
+    #[error("another replica has become the leader")]
+    Deposed,
+}
+
+/// A replica's part in the election.
+pub struct Election {
+    manager: LeaseManager,
+    leases: Api<Lease>,
+    namespace: String,
+    identity: String,
+    challenge: Arc<Notify>,
+}
+
+impl Election {
+    /// Enters the election in `namespace`, and makes the Lease if there is none.
+    pub async fn join(
+        client: Client,
+        namespace: &str,
+        identity: &str,
+    ) -> Result<Self, ElectionError> {
+        let manager = LeaseManagerBuilder::new(client.clone(), CONTROLPLANE)
+            .with_namespace(namespace)
+            .with_identity(identity)
+            // The lock is a server-side apply, which conflicts only between different managers.
+            .with_field_manager(identity)
+            .with_duration(LEASE_SECONDS)
+            .with_grace(RENEW_SECONDS);
+        Ok(Self {
+            manager: manager.build().await?,
+            leases: Api::namespaced(client, namespace),
+            namespace: namespace.to_owned(),
+            identity: identity.to_owned(),
+            challenge: Arc::default(),
+        })
+    }
+
+    /// Gives the Lease up, if this replica holds it.
+    pub async fn resign(&self) {
+        // The manager would release on what it last saw, which may be long ago.
+        if self.confirm().await.is_some()
+            && !matches!(timeout(PATIENCE, self.manager.release()).await, Ok(Ok(())))
+        {
+            tracing::warn!("cannot release the Lease, which will expire instead");
+        }
+    }
+
+    pub(super) fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    pub(super) fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    /// To be notified when an agent says that it follows a later leader.
+    pub(super) fn challenge(&self) -> Arc<Notify> {
+        Arc::clone(&self.challenge)
+    }
+
+    /// Waits for the Lease, and returns the term: how often it has changed hands.
+    pub(super) async fn win(&self) -> Result<u64, ElectionError> {
+        while !self.changed().await? {}
+        let lease = self.leases.get(CONTROLPLANE).await.map_err(LeaseManagerError::from)?;
+        Ok(lease.spec.and_then(|spec| spec.lease_transitions).unwrap_or(0).unsigned_abs().into())
+    }
+
+    /// Renews the Lease until it is lost. An outage of the API server deposes nobody, since nobody
+    /// else can win meanwhile. A leader that is cut off alone hears of its successor from the agents.
+    pub(super) async fn hold(&self) -> ElectionError {
+        let challenged = async {
+            loop {
+                self.challenge.notified().await;
+                if self.confirm().await.is_none() {
+                    break;
+                }
+            }
+        };
+        tokio::select! {
+            changed = self.changed() => changed.err().unwrap_or(ElectionError::Deposed),
+            () = challenged => ElectionError::Deposed,
+        }
+    }
+
+    /// The Lease, if the API server says now that it is ours.
+    async fn confirm(&self) -> Option<LeaseSpec> {
+        let lease = timeout(PATIENCE, self.leases.get(CONTROLPLANE)).await.ok()?.ok()?;
+        lease.spec.filter(|spec| spec.holder_identity.as_ref() == Some(&self.identity))
+    }
+
+    /// Waits until this replica starts or stops leading, and returns whether it leads.
+    async fn changed(&self) -> Result<bool, ElectionError> {
+        loop {
+            match self.manager.changed().await {
+                Err(LeaseManagerError::KubeError(kube::Error::Api(status)))
+                    if status.is_not_found() =>
+                {
+                    return Err(LeaseManagerError::NonexistentLease(CONTROLPLANE.into()).into());
+                }
+                Err(LeaseManagerError::KubeError(error)) => {
+                    tracing::warn!(%error, "cannot reach the Lease");
+                }
+                outcome => return Ok(outcome?),
+            }
+            sleep(RETRY).await;
+        }
+    }
+}

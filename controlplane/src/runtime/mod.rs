@@ -1,0 +1,130 @@
+//! The I/O around the engine: tasks that feed one loop, which owns all the state.
+
+mod agents;
+mod election;
+mod events;
+mod metrics;
+mod pki;
+mod reconciler;
+mod scribe;
+mod secrets;
+mod session;
+mod watch;
+mod write;
+
+use std::{collections::BTreeMap, convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, Client, ResourceExt};
+use tokio::{sync::mpsc, task::JoinSet};
+
+use self::{agents::Agents, events::Events, reconciler::Reconciler};
+pub use self::{
+    election::{Election, ElectionError},
+    metrics::Metrics,
+};
+use crate::{Id, Kind, fleet::Report};
+
+/// The pause before a failed request to the API server is made again.
+const RETRY: Duration = Duration::from_secs(1);
+
+/// What the tasks tell the loop.
+enum Input {
+    Applied(Box<watch::Seen>),
+    Deleted(Id),
+    /// All objects of a kind, in place of those known so far.
+    Listed(Kind, Vec<watch::Seen>),
+    /// The address of each node's agent.
+    Agents(BTreeMap<String, IpAddr>),
+    Agent {
+        node: Arc<str>,
+        session: u64,
+        report: Report,
+    },
+    Written(write::Receipt),
+}
+
+type Inputs = mpsc::Sender<Input>;
+
+/// Why the control plane stopped leading.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// It lost the Lease, or could not take part in the election.
+    #[error(transparent)]
+    Election(#[from] ElectionError),
+    /// The namespace that identifies the cluster cannot be read.
+    #[error("cannot read namespace kube-system")]
+    Seed(#[source] kube::Error),
+    /// One of its tasks panicked.
+    #[error("a task failed")]
+    Task(#[from] tokio::task::JoinError),
+}
+
+/// Waits to become the leader, and then runs the control plane for as long as it is.
+pub async fn run(
+    client: Client,
+    election: &Election,
+    metrics: Arc<Metrics>,
+) -> Result<Infallible, Error> {
+    let term = election.win().await?;
+    tracing::info!(term, "leading");
+    metrics.leader.set(1);
+    let seed = seed(&client).await.map_err(Error::Seed)?;
+
+    let namespace = election.namespace();
+    let (inputs, receiver) = mpsc::channel(1024);
+    let (credentials, current_credentials) = tokio::sync::watch::channel(None);
+    let (events, reporter) = Events::new(client.clone(), election.identity());
+    let dialer = session::Dialer {
+        term,
+        credentials: current_credentials,
+        inputs: inputs.clone(),
+        challenge: election.challenge(),
+    };
+    let writer = write::Writer { client: client.clone(), inputs: inputs.clone() };
+    let reconciler =
+        Reconciler::new(seed, Agents::new(dialer), writer, events, Arc::clone(&metrics));
+
+    let mut tasks = JoinSet::new();
+    tasks.spawn(reconciler.run(receiver));
+    tasks.spawn(reporter);
+    tasks.spawn(secrets::maintain(Api::namespaced(client.clone(), namespace), credentials));
+    tasks.spawn(agents::discover(Api::namespaced(client.clone(), namespace), inputs.clone()));
+    let watcher = watch::Watcher { client, inputs, metrics };
+    for kind in Kind::BUILT_IN.into_iter().chain(Kind::CUSTOM) {
+        tasks.spawn(watcher.clone().follow(kind));
+    }
+    tokio::select! {
+        lost = election.hold() => Err(lost.into()),
+        Some(Err(failure)) = async {
+            // A task returns only once the loop has failed, so that failure is still to come.
+            loop {
+                match tasks.join_next().await {
+                    Some(Ok(())) => {}
+                    other => break other,
+                }
+            }
+        } => Err(failure.into()),
+    }
+}
+
+/// The UID of `kube-system` is random, and lasts as long as the cluster.
+async fn seed(client: &Client) -> kube::Result<u64> {
+    let selector = kube::api::ListParams::default().fields("metadata.name=kube-system");
+    let namespaces = Api::<Namespace>::all(client.clone()).list(&selector).await?;
+    let uid: String = namespaces.iter().filter_map(ResourceExt::uid).collect();
+    let digits = uid.chars().filter_map(|digit| digit.to_digit(16));
+    Ok(digits.fold(0, |seed, digit| seed.rotate_left(4) ^ u64::from(digit)))
+}
+
+/// An error with all its causes, on one line.
+fn describe(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |error| error.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

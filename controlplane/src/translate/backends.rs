@@ -1,0 +1,135 @@
+//! From a route's backendRefs to Service ports.
+
+use blixt_proto::model::Protocol;
+use gateway_api::referencegrants::ReferenceGrantSpec;
+
+use crate::{
+    object::{BackendRef, Id, Kind, Route, Service},
+    status::{Condition, ConditionType::ResolvedRefs, Reason},
+    store::{Ref, View},
+};
+
+/// The standard application protocols. All of them need a stream.
+const STREAM_PROTOCOLS: [&str; 3] = ["kubernetes.io/h2c", "kubernetes.io/ws", "kubernetes.io/wss"];
+
+/// A backend group that lacks only its endpoints.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Backend {
+    pub(super) name: String,
+    pub(super) weight: u32,
+    /// `None` for an invalid backend, which keeps its share and refuses it.
+    pub(super) target: Option<Target>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Target {
+    pub(super) service: Id,
+    /// Slices give the target port under this name, and it may differ from slice to slice.
+    pub(super) port_name: String,
+}
+
+/// The route's backends, and its `ResolvedRefs` condition.
+pub(super) fn resolve(
+    view: &View<'_>,
+    route: &Ref<'_, Route>,
+    protocol: Protocol,
+) -> (Vec<Backend>, Condition) {
+    let mut backends: Vec<Backend> = Vec::new();
+    let (mut first_reason, mut faults) = (None, Vec::new());
+    for reference in route.backend_refs() {
+        let namespace = reference.namespace.as_ref().unwrap_or(&route.id.namespace);
+        let service = Id::new(Kind::Service, namespace, &reference.name);
+        let name = group_name(&service, reference);
+        if let Some(repeated) = backends.iter_mut().find(|backend| backend.name == name) {
+            repeated.weight = repeated.weight.saturating_add(reference.weight);
+            continue;
+        }
+        let target =
+            target(view, route.id, service, reference, protocol).map_err(|(reason, why)| {
+                first_reason.get_or_insert(reason);
+                faults.push(why);
+            });
+        backends.push(Backend { name, weight: reference.weight, target: target.ok() });
+    }
+    let resolved_refs = match first_reason {
+        Some(reason) => ResolvedRefs.fails(reason, faults.join(". ")),
+        None => ResolvedRefs.holds(Reason::ResolvedRefs, "All backends are resolved"),
+    };
+    (backends, resolved_refs)
+}
+
+fn is_service(reference: &BackendRef) -> bool {
+    Kind::find(&reference.group, &reference.kind) == Some(Kind::Service)
+}
+
+fn group_name(service: &Id, reference: &BackendRef) -> String {
+    match reference.port {
+        _ if !is_service(reference) => format!("{} {service}", reference.kind),
+        Some(port) => format!("{service}:{port}"),
+        None => service.to_string(),
+    }
+}
+
+fn target(
+    view: &View<'_>,
+    route: &Id,
+    id: Id,
+    reference: &BackendRef,
+    protocol: Protocol,
+) -> Result<Target, (Reason, String)> {
+    if !is_service(reference) {
+        let BackendRef { group, kind, .. } = reference;
+        return Err((
+            Reason::InvalidKind,
+            format!("{kind} {id} of group {group:?} is not a Service"),
+        ));
+    }
+    // The grant comes first, so that a route cannot probe another namespace for its Services.
+    if id.namespace != route.namespace && !is_granted(view, route, &id) {
+        let (kind, from) = (route.kind, &route.namespace);
+        let why =
+            format!("No ReferenceGrant lets a {kind} in namespace {from} refer to Service {id}");
+        return Err((Reason::RefNotPermitted, why));
+    }
+    let refuse = |reason, why: &str| Err((reason, format!("Service {id} {why}")));
+    let Some(service) = view.get::<Service>(&id) else {
+        return refuse(Reason::BackendNotFound, "does not exist");
+    };
+    if service.external_name {
+        return refuse(Reason::InvalidKind, "is of type ExternalName, which is not supported");
+    }
+    let Some(number) = reference.port else {
+        return refuse(Reason::BackendNotFound, "is named without a port");
+    };
+    let mut numbered = service.ports.iter().filter(|it| it.port == Some(number)).peekable();
+    if numbered.peek().is_none() {
+        return refuse(Reason::BackendNotFound, &format!("has no port {number}"));
+    }
+    let Some(port) = numbered.find(|it| it.protocol == protocol) else {
+        return refuse(
+            Reason::UnsupportedProtocol,
+            &format!("has port {number}, but not for {protocol}"),
+        );
+    };
+    match port.app_protocol.as_deref() {
+        Some(app) if protocol == Protocol::Udp && STREAM_PROTOCOLS.contains(&app) => refuse(
+            Reason::UnsupportedProtocol,
+            &format!("has appProtocol {app}, which UDP cannot carry"),
+        ),
+        _ => Ok(Target { service: id, port_name: port.name.clone() }),
+    }
+}
+
+fn is_granted(view: &View<'_>, route: &Id, service: &Id) -> bool {
+    let namespace = Id::global(Kind::Namespace, &service.namespace);
+    view.children::<ReferenceGrantSpec>(&namespace, Kind::ReferenceGrant).iter().any(|grant| {
+        let from = grant.from.iter().any(|from| {
+            Kind::find(&from.group, &from.kind) == Some(route.kind)
+                && from.namespace == route.namespace
+        });
+        from && grant.to.iter().any(|to| {
+            Kind::find(&to.group, &to.kind) == Some(Kind::Service)
+                && to.name.as_ref().is_none_or(|name| *name == service.name)
+        })
+    })
+}

@@ -1,0 +1,62 @@
+//! From Service ports to endpoints: all the work that a changed EndpointSlice causes.
+
+use std::net::SocketAddr;
+
+use blixt_proto::model::{BackendGroup, Endpoint, Frontend, Listener};
+
+use super::{Served, backends::Target};
+use crate::{
+    object::{Health, Id, Kind, Slice},
+    store::Store,
+};
+
+impl Served {
+    /// The Services whose slices [`listener`](Self::listener) reads.
+    pub(crate) fn services(&self) -> impl Iterator<Item = &Id> {
+        self.backends.iter().filter_map(|backend| Some(&backend.target.as_ref()?.service))
+    }
+
+    /// The listener at `frontend`, with the endpoints and sources of that frontend's family.
+    pub(crate) fn listener(&self, store: &Store, frontend: Frontend) -> Listener {
+        let groups = self.backends.iter().map(|backend| BackendGroup {
+            name: backend.name.clone(),
+            weight: backend.weight,
+            endpoints: backend
+                .target
+                .as_ref()
+                .map(|it| endpoints(store, it, frontend))
+                .unwrap_or_default(),
+        });
+        let mut policy = self.policy.clone();
+        if let Some(sources) = &mut policy.allowed_sources {
+            sources.retain(|prefix| prefix.addr().is_ipv4() == frontend.address.is_ipv4());
+        }
+        Listener { frontend, origin: self.origin.clone(), groups: groups.collect(), policy }
+    }
+}
+
+fn endpoints(store: &Store, target: &Target, frontend: Frontend) -> Vec<Endpoint> {
+    let mut found = Vec::new();
+    for slice in store.children::<Slice>(&target.service, Kind::EndpointSlice) {
+        let mut ports = slice.ports.iter();
+        let named =
+            ports.find(|it| it.name == target.port_name && it.protocol == frontend.protocol);
+        let Some(port @ 1..) = named.and_then(|it| it.port) else { continue };
+        let endpoints = slice.content.endpoints.iter();
+        let family = endpoints.filter(|it| it.ip.is_ipv4() == frontend.address.is_ipv4());
+        found.extend(family.map(|it| (SocketAddr::new(it.ip, port), it)));
+    }
+    // An endpoint on its way from one slice to another is in both, and its fitter copy counts.
+    found.sort_by_key(|(address, it)| (*address, it.health));
+    found.dedup_by_key(|(address, _)| *address);
+
+    // Terminating endpoints take new flows only while no ready one is left.
+    let active = found.iter().map(|(_, it)| it.health).min().filter(|it| *it != Health::Unready);
+    let endpoints = found.into_iter().map(|(address, it)| Endpoint {
+        address,
+        draining: Some(it.health) != active,
+        node: it.node.to_string(),
+        pod: it.pod.to_string(),
+    });
+    endpoints.collect()
+}
