@@ -1,1 +1,29 @@
-//! Blixt.
+//! What Blixt's kernel programs share with the agent: the types in their maps, and every decision
+//! that both must make alike. The programs themselves are in `programs/`.
+//!
+//! ```text
+//! ADDRESSES ─ LISTENERS ─ CHUNKS ─ BACKENDS      written by the agent
+//!             SOURCES
+//! FLOWS ─ REPLIES ─ FRAGMENTS ─ USAGE            written by the programs
+//! ```
+//!
+//! Every type has explicit padding, since the kernel hashes and compares keys as bytes. Addresses
+//! and ports are in network order, and everything else in the host's.
+
+#![no_std]
+
+mod addr;
+pub mod checksum;
+pub mod choice;
+pub mod config;
+pub mod flow;
+pub mod header;
+pub mod host;
+pub mod report;
+mod time;
+
+pub use addr::{Addr, Mac, Port};
+pub use time::Tick;
+
+/// Names the layout of the maps. Raise it with any change to the size or meaning of their types.
+pub const LAYOUT: u32 = 1;

@@ -1,0 +1,119 @@
+//! Sending a packet on its way.
+
+use blixt_ebpf::{
+    Tick,
+    config::Path,
+    flow::{Flow, Tuple},
+    host::{self, Slip},
+    report::Reason,
+};
+
+use crate::{
+    Verdict, fragment, maps,
+    packet::{Kind, Packet},
+    rewrite::rewrite,
+    skb::{self, Skb},
+};
+
+/// Every link carries packets of this size.
+const SAFE_SIZE: u32 = 576;
+
+/// How a packet leaves.
+enum Exit {
+    /// It is for this node, or has to be fragmented, and has been redirected to the host device.
+    Taken,
+    /// It is rewritten, and fits its link.
+    Link,
+}
+
+#[inline(never)]
+pub(crate) fn to_backend(skb: Skb, packet: &mut Packet, to: &Tuple, path: &Path) -> Verdict {
+    if path.ifindex == 0 {
+        return Reason::NoRoute.into();
+    }
+    match prepare(skb, packet, to, path.ifindex, || path.mtu) {
+        Ok(Exit::Link) => skb::redirect_to(path.ifindex, path.next_hop),
+        Ok(Exit::Taken) => {}
+        Err(reason) => return reason.into(),
+    }
+    Verdict::Redirect
+}
+
+/// Sends a reply back the way the client's last packet came, which needs no route and no look-up.
+/// Once the client has been silent for a while that router may be gone, so the node's route decides.
+#[inline(never)]
+pub(crate) fn to_client(
+    skb: Skb,
+    packet: &mut Packet,
+    client: &Tuple,
+    flow: &Flow,
+    now: Tick,
+) -> Verdict {
+    let ifindex = flow.hop.ifindex;
+    let sent = prepare(skb, packet, &client.reversed(), ifindex, || skb.mtu_of(ifindex));
+    let sent = sent.and_then(|exit| {
+        if matches!(exit, Exit::Taken) {
+            return Ok(());
+        }
+        if now.since(flow.from_client.seen) > Tick::PER_SECOND
+            && let Some(next_hop) = skb.next_hop(ifindex, client.source)
+        {
+            skb::redirect_to(ifindex, next_hop);
+            return Ok(());
+        }
+        skb::redirect_out(ifindex);
+        skb.store(0, &flow.hop.macs)
+    });
+    sent.map_or_else(Verdict::Stop, |()| Verdict::Redirect)
+}
+
+/// Hands a frame to this node's stack.
+#[inline(always)]
+pub(crate) fn to_host(skb: Skb, host_ifindex: u32) -> Result<(), Reason> {
+    skb::redirect_in(host_ifindex);
+    skb.store(0, &host::MAC)
+}
+
+/// Does what a router does before it sends a packet by `ifindex`, and gives it the tuple `to`.
+#[inline(always)]
+fn prepare(
+    skb: Skb,
+    packet: &mut Packet,
+    to: &Tuple,
+    ifindex: u32,
+    mtu: impl FnOnce() -> u32,
+) -> Result<Exit, Reason> {
+    if packet.hop_limit <= 1 {
+        return Err(Reason::HopLimit);
+    }
+    let host_ifindex = maps::settings()?.host_ifindex;
+    let size = match skb.segment_size() {
+        0 => packet.len,
+        segment => packet.payload + segment,
+    };
+    if size > SAFE_SIZE && ifindex != host_ifindex {
+        let mtu = mtu();
+        if mtu == 0 {
+            return Err(Reason::NoRoute);
+        }
+        if size > mtu {
+            packet.exceeded_mtu = mtu;
+        }
+    }
+    if packet.exceeded_mtu != 0 && !packet.may_fragment {
+        return Err(Reason::TooBig);
+    }
+    if packet.is_fragment && packet.kind == Kind::Transport {
+        fragment::remember(packet);
+    }
+    rewrite(skb, packet, to)?;
+    if ifindex == host_ifindex {
+        to_host(skb, host_ifindex)?;
+    } else if packet.exceeded_mtu != 0 {
+        skb.store(0, &Slip { tag: Slip::TAG, ifindex, mtu: packet.exceeded_mtu })?;
+        skb::redirect_out(host_ifindex);
+    } else {
+        return Ok(Exit::Link);
+    }
+    Ok(Exit::Taken)
+}

@@ -1,0 +1,136 @@
+//! Safe forms of the kernel's maps and of the helpers that need no packet.
+
+#![expect(unsafe_code, reason = "calls the kernel")]
+
+use core::{
+    ffi::c_void,
+    intrinsics::{AtomicOrdering, atomic_xadd},
+    ptr,
+};
+
+use aya_ebpf::{
+    bindings::{BPF_NOEXIST, bpf_map_type},
+    helpers::{
+        bpf_ktime_get_coarse_ns, bpf_loop, bpf_map_delete_elem, bpf_map_lookup_elem,
+        bpf_map_update_elem, bpf_ringbuf_output,
+    },
+};
+use blixt_ebpf::Tick;
+use bytemuck::Pod;
+
+/// The time, as cheaply as the kernel can tell it.
+#[inline(always)]
+pub(crate) fn now() -> Tick {
+    // SAFETY: it takes no argument.
+    Tick::from_nanos(unsafe { bpf_ktime_get_coarse_ns() })
+}
+
+/// Adds to a counter that other CPUs add to.
+#[inline(always)]
+pub(crate) fn add(counter: &mut i32, amount: i32) {
+    // LLVM would turn an addition of zero into an atomic "or", which the target lacks.
+    if amount != 0 {
+        // SAFETY: a reference is valid and aligned.
+        unsafe { atomic_xadd::<_, _, { AtomicOrdering::Relaxed }>(counter, amount) };
+    }
+}
+
+/// Calls `step` with 0, 1, … while it returns true, at most `times` times. The verifier checks the
+/// step once, where it would follow an ordinary loop round by round.
+#[inline(always)]
+pub(crate) fn repeat<F: FnMut(u32) -> bool>(times: u32, mut step: F) {
+    extern "C" fn call<F: FnMut(u32) -> bool>(index: u32, step: &mut F) -> u64 {
+        (!step(index)).into()
+    }
+    // SAFETY: the kernel passes the context to the callback, and is done with both on return.
+    unsafe { bpf_loop(times, call::<F> as *mut c_void, (&raw mut step).cast(), 0) };
+}
+
+/// A map, declared as loaders expect it in the `maps` section.
+///
+/// aya's own map types hand out raw pointers or need `unsafe` at every look-up. The reason why that
+/// is sound here is the same each time, so it is given once, below.
+#[repr(C)]
+pub(crate) struct Map<K, V> {
+    kind: u32,
+    key_size: u32,
+    value_size: u32,
+    max_entries: u32,
+    flags: u32,
+    id: u32,
+    pinning: u32,
+    types: core::marker::PhantomData<(K, V)>,
+}
+
+impl<K: Pod, V: Pod> Map<K, V> {
+    /// Declares a map that is pinned by its name.
+    #[expect(clippy::cast_possible_truncation, reason = "keys and values are small")]
+    pub(crate) const fn new(kind: bpf_map_type::Type, max_entries: u32, flags: u32) -> Self {
+        Self {
+            kind,
+            key_size: size_of::<K>() as u32,
+            value_size: size_of::<V>() as u32,
+            max_entries,
+            flags,
+            id: 0,
+            pinning: 1,
+            types: core::marker::PhantomData,
+        }
+    }
+
+    #[inline(always)]
+    fn handle(&self) -> *mut c_void {
+        ptr::from_ref(self).cast_mut().cast()
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self, key: &K) -> Option<&'static V> {
+        self.get_mut(key).map(|value| &*value)
+    }
+
+    #[inline(always)]
+    pub(crate) fn get_mut(&self, key: &K) -> Option<&'static mut V> {
+        // SAFETY: the kernel keeps a value's memory until the program ends. Another CPU may write
+        // it meanwhile, but any bytes are a valid `Pod`, and the verifier proves every access that
+        // depends on them to be in bounds.
+        unsafe {
+            bpf_map_lookup_elem(self.handle(), ptr::from_ref(key).cast()).cast::<V>().as_mut()
+        }
+    }
+
+    /// Adds or replaces an entry.
+    #[inline(always)]
+    pub(crate) fn set(&self, key: &K, value: &V) {
+        self.update(key, value, 0);
+    }
+
+    /// Adds an entry. Returns false if the key is taken, or the map full.
+    #[inline(always)]
+    pub(crate) fn claim(&self, key: &K, value: &V) -> bool {
+        self.update(key, value, BPF_NOEXIST)
+    }
+
+    #[inline(always)]
+    fn update(&self, key: &K, value: &V, flags: u32) -> bool {
+        let (key, value) = (ptr::from_ref(key).cast(), ptr::from_ref(value).cast());
+        // SAFETY: the map was declared with the sizes of these types.
+        unsafe { bpf_map_update_elem(self.handle(), key, value, flags.into()) == 0 }
+    }
+
+    /// Removes an entry. Returns false if there was none.
+    #[inline(always)]
+    pub(crate) fn remove(&self, key: &K) -> bool {
+        // SAFETY: the map was declared with the size of this type.
+        unsafe { bpf_map_delete_elem(self.handle(), ptr::from_ref(key).cast()) == 0 }
+    }
+}
+
+impl Map<(), ()> {
+    /// Appends a record to a ring buffer. Returns false if it is full.
+    #[inline(always)]
+    pub(crate) fn output<T: Pod>(&self, record: &T) -> bool {
+        let data = ptr::from_ref(record).cast_mut().cast();
+        // SAFETY: the kernel only reads the record, and as much as there is of it.
+        unsafe { bpf_ringbuf_output(self.handle(), data, size_of::<T>() as u64, 0) == 0 }
+    }
+}

@@ -1,0 +1,172 @@
+//! Blixt's kernel programs: parse, look up, rewrite, forward.
+//!
+//! ```text
+//!  client ── uplink ──┐                    ┌── backend, tunnel, uplink ── endpoint
+//!                     ├─ request ─► reply ─┤
+//!  the node ── host ──┘                    └── host ── endpoint on the node's own address
+//! ```
+//!
+//! A program and the functions that it calls share 512 bytes of stack, and a function returns one
+//! register. So steps are inlined, except the few large ones that run one after the other and can
+//! thus use the same stack.
+
+#![no_std]
+#![no_main]
+#![feature(core_intrinsics)]
+#![expect(internal_features, reason = "atomic addition has no stable form on this target")]
+#![expect(clippy::inline_always, reason = "see above")]
+
+mod choose;
+mod flows;
+mod forward;
+mod fragment;
+mod kernel;
+mod maps;
+mod neighbour;
+mod packet;
+mod reply;
+mod report;
+mod request;
+mod respond;
+mod rewrite;
+mod skb;
+
+use aya_ebpf::{macros::classifier, programs::TcContext};
+use blixt_ebpf::{flow::Tuple, header::Ethernet, report::Reason};
+
+use crate::{
+    packet::{Kind, Packet},
+    skb::Skb,
+};
+
+/// What becomes of a packet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    /// It is not ours, and goes on untouched to the next program.
+    Pass,
+    /// A redirect has been set up.
+    Redirect,
+    /// It goes no further, though its sender may be told.
+    Stop(Reason),
+}
+
+impl From<Reason> for Verdict {
+    fn from(reason: Reason) -> Self {
+        Self::Stop(reason)
+    }
+}
+
+// tcx and the older tc agree on these.
+const NEXT: i32 = -1;
+const DROP: i32 = 2;
+const REDIRECT: i32 = 7;
+
+/// At the ingress of a device that clients reach: serves requests, replies, ARP and NDP.
+#[classifier]
+fn blixt_uplink(context: TcContext) -> i32 {
+    let skb = Skb::new(context);
+    // A tagged frame comes by again, on its VLAN's device.
+    if skb.is_tagged() {
+        return NEXT;
+    }
+    if skb.ether_type() == Ethernet::ARP {
+        return neighbour::answer_arp(skb);
+    }
+    let mut packet = Packet::new();
+    if !packet.parse(skb, Ethernet::LEN) {
+        return NEXT;
+    }
+    if packet.kind == Kind::Solicitation {
+        return neighbour::answer_solicitation(skb, &packet);
+    }
+    if !skb.is_for_this_host() {
+        return NEXT;
+    }
+    serve(skb, &mut packet)
+}
+
+/// At the egress of the host device: serves what this node and its pods send.
+#[classifier]
+fn blixt_host(context: TcContext) -> i32 {
+    let skb = Skb::new(context);
+    let mut packet = Packet::new();
+    if packet.parse(skb, Ethernet::LEN) { serve(skb, &mut packet) } else { NEXT }
+}
+
+/// At the ingress of any other device that leads to a backend: serves replies.
+///
+/// A pod's own requests pass by here to the stack, so that its network policy applies to them.
+#[classifier]
+fn blixt_backend(context: TcContext) -> i32 {
+    let skb = Skb::new(context);
+    let mut packet = Packet::new();
+    if skb.is_tagged() || !packet.parse(skb, Ethernet::LEN) {
+        return NEXT;
+    }
+    let Some(client) = reply::client_of(&mut packet) else { return NEXT };
+    let verdict = reply::serve(skb, &mut packet, client);
+    settle(skb, &packet, client, verdict)
+}
+
+/// Like [`blixt_backend`], on a device without Ethernet headers, such as an IPIP or `WireGuard` tunnel.
+#[classifier]
+fn blixt_tunnel(context: TcContext) -> i32 {
+    let skb = Skb::new(context);
+    let mut packet = Packet::new();
+    if !packet.parse(skb, 0) {
+        return NEXT;
+    }
+    let Some(client) = reply::client_of(&mut packet) else { return NEXT };
+    let verdict = match skb.push_ethernet() {
+        Ok(()) => reply::serve(skb, &mut packet, client),
+        Err(reason) => reason.into(),
+    };
+    settle(skb, &packet, client, verdict)
+}
+
+/// At the ingress of the host device's peer: makes a copy of a packet for each fragment.
+#[classifier]
+fn blixt_split(context: TcContext) -> i32 {
+    fragment::split(Skb::new(context))
+}
+
+/// At the egress of the host device's peer: cuts such a copy to length, and sends it.
+#[classifier]
+fn blixt_trim(context: TcContext) -> i32 {
+    fragment::trim(Skb::new(context))
+}
+
+#[inline(always)]
+fn serve(skb: Skb, packet: &mut Packet) -> i32 {
+    if let Some(address) = maps::ADDRESSES.get(&packet.tuple.destination) {
+        let verdict = request::serve(skb, packet, address);
+        return settle(skb, packet, &packet.tuple, verdict);
+    }
+    let Some(client) = reply::client_of(packet) else { return NEXT };
+    let verdict = reply::serve(skb, packet, client);
+    settle(skb, packet, client, verdict)
+}
+
+/// Carries out a verdict on a packet of the flow that `client` names.
+#[inline(always)]
+fn settle(skb: Skb, packet: &Packet, client: &Tuple, verdict: Verdict) -> i32 {
+    match verdict {
+        Verdict::Pass => NEXT,
+        Verdict::Redirect => REDIRECT,
+        Verdict::Stop(reason) => {
+            report::stopped(client, reason);
+            if respond::refuse(skb, packet, reason) { REDIRECT } else { DROP }
+        }
+    }
+}
+
+#[expect(unsafe_code, reason = "the loader finds the licence by its section")]
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+/// The verifier refuses a program that can reach this.
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}

@@ -1,0 +1,64 @@
+//! The maps. Those declared with one entry get their size from the agent.
+
+use aya_ebpf::{
+    bindings::{
+        BPF_F_NO_PREALLOC as ON_DEMAND,
+        bpf_map_type::{
+            BPF_MAP_TYPE_ARRAY as ARRAY, BPF_MAP_TYPE_HASH as HASH,
+            BPF_MAP_TYPE_LPM_TRIE as LPM_TRIE, BPF_MAP_TYPE_LRU_HASH as LRU_HASH,
+            BPF_MAP_TYPE_PERCPU_ARRAY as PERCPU_ARRAY, BPF_MAP_TYPE_PERCPU_HASH as PERCPU_HASH,
+            BPF_MAP_TYPE_RINGBUF as RINGBUF,
+        },
+    },
+    macros::map,
+};
+use blixt_ebpf::{
+    Addr,
+    choice::{Chunk, ChunkKey},
+    config::{Address, Backend, Frontend, Listener, Settings, Source},
+    flow::{Datagram, DatagramPorts, Flow, Tuple, Usage},
+    report::{Budget, Counters, Reason, Trace},
+};
+
+use crate::kernel::Map;
+
+#[map]
+static SETTINGS: Map<u32, Settings> = Map::new(ARRAY, 1, 0);
+#[map]
+pub(crate) static ADDRESSES: Map<Addr, Address> = Map::new(HASH, 1, ON_DEMAND);
+#[map]
+pub(crate) static LISTENERS: Map<Frontend, Listener> = Map::new(HASH, 1, ON_DEMAND);
+#[map]
+pub(crate) static SOURCES: Map<Source, u32> = Map::new(LPM_TRIE, 1, ON_DEMAND);
+#[map]
+pub(crate) static CHUNKS: Map<ChunkKey, Chunk> = Map::new(HASH, 1, ON_DEMAND);
+#[map]
+pub(crate) static BACKENDS: Map<u64, Backend> = Map::new(HASH, 1, ON_DEMAND);
+
+// Allocated in advance, so that a burst of new flows cannot fail for lack of memory. Not LRU maps,
+// which would evict established flows for a flood, and one half of a pair without the other.
+#[map]
+pub(crate) static FLOWS: Map<Tuple, Flow> = Map::new(HASH, 1, 0);
+#[map]
+pub(crate) static REPLIES: Map<Tuple, Tuple> = Map::new(HASH, 1, 0);
+#[map]
+pub(crate) static USAGE: Map<Addr, Usage> = Map::new(HASH, 1, ON_DEMAND);
+#[map]
+pub(crate) static FRAGMENTS: Map<Datagram, DatagramPorts> = Map::new(LRU_HASH, 16_384, 0);
+
+#[map]
+pub(crate) static COUNTERS: Map<u64, Counters> = Map::new(PERCPU_HASH, 1, ON_DEMAND);
+#[map]
+pub(crate) static DROPS: Map<u32, u64> = Map::new(PERCPU_ARRAY, Reason::SLOTS, 0);
+#[map]
+pub(crate) static ICMP_BUDGET: Map<u32, Budget> = Map::new(PERCPU_ARRAY, 1, 0);
+#[map]
+pub(crate) static TRACE: Map<u32, Trace> = Map::new(ARRAY, 1, 0);
+#[map]
+pub(crate) static EVENTS: Map<(), ()> = Map::new(RINGBUF, 1 << 18, 0);
+
+/// The settings. An array always has its entry, but the verifier wants to see the check.
+#[inline(always)]
+pub(crate) fn settings() -> Result<&'static Settings, Reason> {
+    SETTINGS.get(&0).ok_or(Reason::Internal)
+}

@@ -1,0 +1,270 @@
+//! Parsing. After this, IPv4 and IPv6 look alike.
+
+use blixt_ebpf::{
+    Addr, Port,
+    checksum::Sum,
+    flow::{Segment, Tuple},
+    header::{Ethernet, Extension, ICMP, ICMPV6, Icmp, Ipv4, Ipv6, TCP, Tcp, UDP, Udp},
+    report::Reason,
+};
+use bytemuck::Zeroable;
+
+use crate::skb::Skb;
+
+/// IPv6 extension headers that may come before the transport header.
+const EXTENSIONS: u32 = 6;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// TCP or UDP with its header.
+    Transport,
+    /// A fragment of TCP or UDP other than the first, which has no ports.
+    LaterFragment,
+    /// An ICMP error about TCP or UDP.
+    Error,
+    /// An ICMP echo request.
+    Echo,
+    /// An IPv6 neighbour solicitation.
+    Solicitation,
+    /// Anything else that is well formed.
+    Other,
+    /// Only the addresses can be relied on.
+    Malformed,
+}
+
+/// What is known of a packet. Offsets count from its IP header.
+pub(crate) struct Packet {
+    /// For an ICMP error, the reverse of the tuple that it quotes: the tuple of the packets that
+    /// travel the same way.
+    pub(crate) tuple: Tuple,
+    /// Zero for anything but TCP.
+    pub(crate) segment: Segment,
+    /// The length of the IP packet.
+    pub(crate) len: u32,
+    /// Where the transport header starts.
+    pub(crate) transport: u32,
+    /// Where its payload starts; for an ICMP error, where the quoted ports are.
+    pub(crate) payload: u32,
+    /// The identification that the fragments of one datagram share.
+    pub(crate) datagram: u32,
+    /// The MTU that it was found too big for.
+    pub(crate) exceeded_mtu: u32,
+    pub(crate) kind: Kind,
+    pub(crate) hop_limit: u8,
+    pub(crate) is_v6: bool,
+    pub(crate) is_fragment: bool,
+    pub(crate) may_fragment: bool,
+}
+
+impl Packet {
+    #[inline(always)]
+    pub(crate) fn new() -> Self {
+        Self {
+            tuple: Tuple::zeroed(),
+            segment: Segment::default(),
+            len: 0,
+            transport: 0,
+            payload: 0,
+            datagram: 0,
+            exceeded_mtu: 0,
+            kind: Kind::Malformed,
+            hop_limit: 0,
+            is_v6: false,
+            is_fragment: false,
+            may_fragment: false,
+        }
+    }
+
+    /// The TCP header's part in the flow; `None` for UDP.
+    #[inline(always)]
+    pub(crate) fn tcp(&self) -> Option<&Segment> {
+        (self.tuple.protocol == TCP).then_some(&self.segment)
+    }
+
+    /// Reads the packet whose IP header starts at `ip`. Returns false if it is not IP.
+    #[inline(never)]
+    pub(crate) fn parse(&mut self, skb: Skb, ip: u32) -> bool {
+        let kind = match skb.ether_type() {
+            Ethernet::IPV4 => self.ipv4(skb, ip),
+            Ethernet::IPV6 => self.ipv6(skb, ip),
+            _ => return false,
+        };
+        self.kind = kind.unwrap_or(Kind::Malformed);
+        true
+    }
+
+    #[inline(always)]
+    fn ipv4(&mut self, skb: Skb, ip: u32) -> Result<Kind, Reason> {
+        let header: Ipv4 = skb.load(ip)?;
+        let fragment = u16::from_be(header.fragment);
+        self.tuple.source = Addr::v4(header.source);
+        self.tuple.destination = Addr::v4(header.destination);
+        self.tuple.protocol = header.protocol;
+        self.transport = header.header_length();
+        self.hop_limit = header.ttl;
+        self.datagram = header.id.into();
+        self.is_fragment = fragment & (Ipv4::MORE_FRAGMENTS | Ipv4::OFFSET) != 0;
+        self.may_fragment = fragment & Ipv4::DONT_FRAGMENT == 0;
+        // With options the sum is left to the receiver: a wrong one stays wrong through rewriting.
+        let sound = match header.version_and_length {
+            Ipv4::PLAIN => Sum::of(&header).checksum() == 0,
+            other => (0x46..=0x4f).contains(&other),
+        };
+        require(sound)?;
+        self.measure(skb, ip, u16::from_be(header.total_length), 0)?;
+        self.upper_layer(skb, ip, fragment & Ipv4::OFFSET != 0)
+    }
+
+    #[inline(always)]
+    fn ipv6(&mut self, skb: Skb, ip: u32) -> Result<Kind, Reason> {
+        let header: Ipv6 = skb.load(ip)?;
+        self.is_v6 = true;
+        // A wrapped IPv4 address must not reach that family's listeners and flows.
+        require(!header.destination.is_v4())?;
+        self.tuple.source = header.source;
+        self.tuple.destination = header.destination;
+        self.hop_limit = header.hop_limit;
+        require(u32::from_be(header.version_and_flow) >> 28 == 6 && !header.source.is_v4())?;
+        self.measure(skb, ip, u16::from_be(header.payload_length), Ipv6::LEN)?;
+        let chain = Chain::walk(skb, ip, header.next_header)?;
+        self.tuple.protocol = chain.protocol;
+        self.transport = chain.end;
+        self.datagram = chain.datagram;
+        self.is_fragment = chain.fragment != 0;
+        self.upper_layer(skb, ip, chain.is_later_fragment())
+    }
+
+    /// Takes the length from an IP header, in which a coalesced packet above 64 KiB has zero.
+    #[inline(always)]
+    fn measure(&mut self, skb: Skb, ip: u32, stated: u16, uncounted: u32) -> Result<(), Reason> {
+        let available = skb.len().wrapping_sub(ip);
+        let unstated = stated == 0 && skb.segment_size() != 0;
+        self.len = if unstated { available } else { u32::from(stated) + uncounted };
+        require(self.len <= available)
+    }
+
+    #[inline(always)]
+    fn upper_layer(&mut self, skb: Skb, ip: u32, is_later_fragment: bool) -> Result<Kind, Reason> {
+        let at = ip + self.transport;
+        let icmp = if self.is_v6 { ICMPV6 } else { ICMP };
+        self.payload = self.transport;
+        let kind = match self.tuple.protocol {
+            TCP | UDP if is_later_fragment => Kind::LaterFragment,
+            TCP => self.read_tcp(&skb.load(at)?)?,
+            UDP => self.read_udp(skb.load(at)?)?,
+            protocol if protocol == icmp && !self.is_fragment => self.read_icmp(skb, at)?,
+            _ => Kind::Other,
+        };
+        require(self.payload <= self.len)?;
+        Ok(kind)
+    }
+
+    #[inline(always)]
+    fn read_tcp(&mut self, header: &Tcp) -> Result<Kind, Reason> {
+        (self.tuple.source_port, self.tuple.destination_port) = (header.source, header.destination);
+        self.segment = Segment {
+            sequence: u32::from_be(header.sequence),
+            acknowledgement: u32::from_be(header.acknowledgement),
+            flags: header.flags,
+        };
+        let words = u32::from(header.data_offset >> 4);
+        self.payload += words * 4;
+        require(words >= 5).map(|()| Kind::Transport)
+    }
+
+    #[inline(always)]
+    fn read_udp(&mut self, header: Udp) -> Result<Kind, Reason> {
+        (self.tuple.source_port, self.tuple.destination_port) = (header.source, header.destination);
+        self.payload += 8;
+        let len = u32::from(u16::from_be(header.length));
+        let fits = self.is_fragment || self.transport + len <= self.len;
+        require(len >= 8 && fits).map(|()| Kind::Transport)
+    }
+
+    #[inline(always)]
+    fn read_icmp(&mut self, skb: Skb, at: u32) -> Result<Kind, Reason> {
+        let header: Icmp = skb.load(at)?;
+        self.payload += Icmp::LEN;
+        match (self.is_v6, header.kind) {
+            (false, Icmp::ECHO) | (true, Icmp::V6_ECHO) => Ok(Kind::Echo),
+            (true, Icmp::V6_SOLICITATION) if header.code == 0 => Ok(Kind::Solicitation),
+            (false, Icmp::UNREACHABLE | Icmp::TIME_EXCEEDED | Icmp::PARAMETER_PROBLEM)
+            | (true, Icmp::V6_UNREACHABLE..=Icmp::V6_PARAMETER_PROBLEM) => {
+                self.read_quote(skb, at + Icmp::LEN)
+            }
+            _ => Ok(Kind::Other),
+        }
+    }
+
+    /// Reads the packet that an ICMP error quotes at `ip`.
+    #[inline(always)]
+    fn read_quote(&mut self, skb: Skb, ip: u32) -> Result<Kind, Reason> {
+        let (sender, receiver, protocol, transport, is_later_fragment) = if self.is_v6 {
+            let header: Ipv6 = skb.load(ip)?;
+            let (source, destination) = (header.source, header.destination);
+            let chain = Chain::walk(skb, ip, header.next_header)?;
+            (source, destination, chain.protocol, chain.end, chain.is_later_fragment())
+        } else {
+            let header: Ipv4 = skb.load(ip)?;
+            let (source, destination) = (Addr::v4(header.source), Addr::v4(header.destination));
+            let is_later = u16::from_be(header.fragment) & Ipv4::OFFSET != 0;
+            require(header.header_length() >= Ipv4::LEN)?;
+            (source, destination, header.protocol, header.header_length(), is_later)
+        };
+        if is_later_fragment || !matches!(protocol, TCP | UDP) {
+            return Ok(Kind::Other);
+        }
+        require(sender == self.tuple.destination)?;
+        let [sender_port, receiver_port]: [Port; 2] = skb.load(ip + transport)?;
+        self.tuple = Tuple::new(protocol, (receiver, receiver_port), (sender, sender_port));
+        self.payload += transport;
+        Ok(Kind::Error)
+    }
+}
+
+/// What a chain of IPv6 extension headers says.
+struct Chain {
+    /// Where it ends, from the start of the IPv6 header.
+    end: u32,
+    datagram: u32,
+    /// The offset and "more" flag of its fragment header, in host order; zero without one.
+    fragment: u16,
+    protocol: u8,
+}
+
+impl Chain {
+    #[inline(always)]
+    fn walk(skb: Skb, ip: u32, protocol: u8) -> Result<Self, Reason> {
+        let mut chain = Self { end: Ipv6::LEN, datagram: 0, fragment: 0, protocol };
+        for _ in 0..=EXTENSIONS {
+            let is_extension = matches!(
+                chain.protocol,
+                Ipv6::HOP_BY_HOP | Ipv6::ROUTING | Ipv6::FRAGMENT | Ipv6::DESTINATION_OPTIONS
+            );
+            if !is_extension || chain.is_later_fragment() {
+                return Ok(chain);
+            }
+            let header: Extension = skb.load(ip + chain.end)?;
+            if chain.protocol == Ipv6::FRAGMENT {
+                const RESERVED: u16 = 0b110;
+                chain.fragment = u16::from_be(header.fragment) & !RESERVED;
+                chain.datagram = header.id;
+                chain.end += 8;
+            } else {
+                chain.end += 8 + u32::from(header.length) * 8;
+            }
+            chain.protocol = header.next_header;
+        }
+        Err(Reason::Malformed)
+    }
+
+    #[inline(always)]
+    fn is_later_fragment(&self) -> bool {
+        self.fragment >> 3 != 0
+    }
+}
+
+#[inline(always)]
+fn require(condition: bool) -> Result<(), Reason> {
+    if condition { Ok(()) } else { Err(Reason::Malformed) }
+}

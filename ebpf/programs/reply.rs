@@ -1,0 +1,42 @@
+//! Packets from backends.
+
+use blixt_ebpf::{flow::Tuple, report::Reason};
+
+use crate::{
+    Verdict, forward, fragment, kernel,
+    maps::{BACKENDS, COUNTERS, FLOWS, REPLIES},
+    packet::{Kind, Packet},
+    report,
+    skb::Skb,
+};
+
+/// The tuple of the client that a packet answers; `None` for the node's other traffic.
+#[inline(always)]
+pub(crate) fn client_of(packet: &mut Packet) -> Option<&'static Tuple> {
+    let has_ports = match packet.kind {
+        Kind::Transport | Kind::Error => true,
+        Kind::LaterFragment => fragment::recall(packet, kernel::now()),
+        _ => false,
+    };
+    if has_ports { REPLIES.get(&packet.tuple) } else { None }
+}
+
+/// Sends a backend's packet on to `client`. One whose flow is over is left to the stack, which
+/// tells the backend so.
+#[inline(always)]
+pub(crate) fn serve(skb: Skb, packet: &mut Packet, client: &Tuple) -> Verdict {
+    let now = kernel::now();
+    let Some(flow) = FLOWS.get_mut(client) else { return Verdict::Pass };
+    if flow.is_expired(now) || flow.translated.source_port != packet.tuple.destination_port {
+        return Verdict::Pass;
+    }
+    let Some(backend) = BACKENDS.get(&flow.backend) else { return Reason::BackendGone.into() };
+    if packet.kind == Kind::Transport {
+        flow.follow_backend(packet.tcp());
+    }
+    if packet.kind != Kind::Error {
+        let counters = COUNTERS.get_mut(&backend.listener).map(|it| &mut it.from_backends);
+        report::count(&mut flow.from_backend, counters, packet, now);
+    }
+    forward::to_client(skb, packet, client, flow, now)
+}

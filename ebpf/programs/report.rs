@@ -1,0 +1,62 @@
+//! Counting and tracing. Packets of a known flow are never traced, so they pay nothing for it.
+
+use blixt_ebpf::{
+    Addr, Port, Tick,
+    config::Backend,
+    flow::{Side, Tuple},
+    report::{Event, Reason, Traffic},
+};
+
+use crate::{
+    kernel,
+    maps::{DROPS, EVENTS, TRACE},
+    packet::Packet,
+};
+
+/// Counts a packet for its flow and its listener.
+#[inline(always)]
+pub(crate) fn count(side: &mut Side, listener: Option<&mut Traffic>, packet: &Packet, now: Tick) {
+    side.seen = now;
+    side.packets = side.packets.wrapping_add(1);
+    side.bytes += u64::from(packet.len);
+    if let Some(traffic) = listener {
+        *traffic += Traffic { packets: 1, bytes: packet.len.into() };
+    }
+}
+
+#[inline(always)]
+pub(crate) fn count_drop(reason: Reason) {
+    if let Some(count) = DROPS.get_mut(&(reason as u32)) {
+        *count += 1;
+    }
+}
+
+#[inline(always)]
+pub(crate) fn stopped(client: &Tuple, reason: Reason) {
+    count_drop(reason);
+    trace(client, &Addr::default(), Port::new(0), reason as u16);
+}
+
+#[inline(always)]
+pub(crate) fn opened(client: &Tuple, backend: &Backend) {
+    trace(client, &backend.address, backend.port, Event::OPENED);
+}
+
+#[inline(never)]
+fn trace(client: &Tuple, backend: &Addr, backend_port: Port, reason: u16) {
+    let Some(trace) = TRACE.get_mut(&0).filter(|trace| trace.per_tick != 0) else { return };
+    let now = kernel::now();
+    if !now.is_before(trace.until) || !trace.matches(client, *backend) {
+        return;
+    }
+    let skipped = trace.skipped;
+    let is_sent = trace.budget.take(now, trace.per_tick)
+        && EVENTS.output(&Event {
+            tuple: *client,
+            backend: *backend,
+            backend_port,
+            reason,
+            skipped,
+        });
+    trace.skipped = if is_sent { 0 } else { skipped.saturating_add(1) };
+}

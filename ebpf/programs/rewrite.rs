@@ -1,0 +1,95 @@
+//! Rewriting addresses and ports, with their checksums.
+
+use core::mem::offset_of;
+
+use blixt_ebpf::{
+    Addr, Port,
+    checksum::Sum,
+    flow::Tuple,
+    header::{Ethernet, Icmp, Ipv4, Ipv6, Tcp, UDP, Udp},
+    report::Reason,
+};
+use bytemuck::cast;
+
+use crate::{
+    packet::{Kind, Packet},
+    skb::Skb,
+};
+
+const IP: u32 = Ethernet::LEN;
+
+/// Gives a packet the tuple `to`, and counts the hop.
+#[inline(never)]
+pub(crate) fn rewrite(skb: Skb, packet: &Packet, to: &Tuple) -> Result<(), Reason> {
+    let hop_limit = Some(packet.hop_limit - 1);
+    let addresses = readdress(skb, packet, IP, (&to.source, &to.destination), hop_limit)?;
+    let at = IP + packet.transport;
+    let ports = Sum::change(&ports_of(&packet.tuple), &ports_of(to));
+    match packet.kind {
+        Kind::Transport => {
+            let is_udp = to.protocol == UDP;
+            let checksum =
+                if is_udp { offset_of!(Udp, checksum) } else { offset_of!(Tcp, checksum) };
+            skb.store(at, &ports_of(to))?;
+            skb.update_checksum(at + narrow(checksum), addresses, ports, is_udp)
+        }
+        Kind::Error => {
+            // The quoted packet went the other way. Its transport checksum is left as it is: it may
+            // not be quoted at all, and no receiver can check it against a partial quote.
+            let quoted =
+                readdress(skb, packet, at + Icmp::LEN, (&to.destination, &to.source), None)?;
+            skb.store(IP + packet.payload, &[to.destination_port, to.source_port])?;
+            let at = at + narrow(offset_of!(Icmp, checksum));
+            if packet.is_v6 {
+                // The quoted addresses are in the card's sum already, and so must their balance be.
+                skb.update_checksum(at, addresses.plus(quoted), ports, false)
+            } else {
+                skb.update_checksum(at, Sum::default(), ports, false)
+            }
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Sets the addresses of the IP header at `at`, and its hop limit if one is given. Returns what the
+/// addresses add to a checksum that covers them.
+#[inline(always)]
+pub(crate) fn readdress(
+    skb: Skb,
+    packet: &Packet,
+    at: u32,
+    (source, destination): (&Addr, &Addr),
+    hop_limit: Option<u8>,
+) -> Result<Sum, Reason> {
+    if packet.is_v6 {
+        let mut header: Ipv6 = skb.load(at)?;
+        let change =
+            Sum::change(&header.source, source).plus(Sum::change(&header.destination, destination));
+        (header.source, header.destination) = (*source, *destination);
+        header.hop_limit = hop_limit.unwrap_or(header.hop_limit);
+        skb.store_summed(at, &header)?;
+        Ok(change)
+    } else {
+        let mut header: Ipv4 = skb.load(at)?;
+        let new = [source.words()[3], destination.words()[3]];
+        let change = Sum::change(&[header.source, header.destination], &new);
+        let ttl = hop_limit.unwrap_or(header.ttl);
+        let word = |ttl| u32::from(u16::from_ne_bytes([ttl, 0]));
+        header.checksum =
+            change.plus(Sum::change(&word(header.ttl), &word(ttl))).update(header.checksum);
+        ([header.source, header.destination], header.ttl) = (new, ttl);
+        skb.store(at, &header)?;
+        Ok(change)
+    }
+}
+
+#[inline(always)]
+fn ports_of(tuple: &Tuple) -> u32 {
+    cast::<[Port; 2], _>([tuple.source_port, tuple.destination_port])
+}
+
+#[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "an offset in a header")]
+const fn narrow(offset: usize) -> u32 {
+    offset as u32
+}

@@ -1,0 +1,260 @@
+//! A safe form of the packet that tc hands to a program.
+//!
+//! Headers are copied in and out, never pointed to. That works on packets whose headers are not
+//! linear, and spares traffic that is not ours the copy that the kernel makes of every cloned
+//! packet before a program that writes through pointers.
+
+#![expect(unsafe_code, reason = "calls the kernel")]
+
+use core::{mem::MaybeUninit, ptr};
+
+use aya_ebpf::{
+    bindings::{
+        __sk_buff, BPF_F_INGRESS, BPF_F_MARK_MANGLED_0, BPF_F_PSEUDO_HDR, BPF_F_RECOMPUTE_CSUM,
+        BPF_FIB_LKUP_RET_NO_NEIGH, BPF_FIB_LKUP_RET_SUCCESS, BPF_FIB_LOOKUP_OUTPUT,
+        bpf_adj_room_mode::BPF_ADJ_ROOM_NET, bpf_fib_lookup as FibLookup,
+    },
+    helpers::{
+        bpf_check_mtu, bpf_clone_redirect, bpf_fib_lookup, bpf_l4_csum_replace, bpf_redirect,
+        bpf_redirect_neigh, bpf_skb_adjust_room, bpf_skb_change_head, bpf_skb_change_tail,
+        bpf_skb_load_bytes, bpf_skb_store_bytes,
+    },
+    programs::TcContext,
+};
+use blixt_ebpf::{Addr, checksum::Sum, header::Ethernet, report::Reason};
+use bytemuck::Pod;
+
+const AF_INET: u8 = 2;
+const AF_INET6: u8 = 10;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Skb(*mut __sk_buff);
+
+/// The kernel's `bpf_redir_neigh`.
+#[repr(C)]
+struct NextHop {
+    family: u32,
+    address: [u32; 4],
+}
+
+/// An address as the kernel's unions hold it, with its family.
+#[inline(always)]
+fn to_kernel(address: Addr) -> (u8, [u32; 4]) {
+    let words = address.words();
+    if address.is_v4() { (AF_INET, [words[3], 0, 0, 0]) } else { (AF_INET6, words) }
+}
+
+#[inline(always)]
+fn check(status: i64) -> Result<(), Reason> {
+    if status == 0 { Ok(()) } else { Err(Reason::Internal) }
+}
+
+#[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "headers are small")]
+const fn size<T>() -> u32 {
+    size_of::<T>() as u32
+}
+
+macro_rules! field {
+    ($skb:expr, $name:ident) => {
+        // SAFETY: the context is valid while the program runs. The read is volatile because helpers
+        // change the fields, and because the verifier refuses one that was merged or moved.
+        unsafe { (&raw const (*$skb.0).$name).read_volatile() }
+    };
+}
+
+impl Skb {
+    #[inline(always)]
+    #[expect(clippy::needless_pass_by_value, reason = "takes the context's place")]
+    pub(crate) fn new(context: TcContext) -> Self {
+        Self(context.skb.skb)
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(self) -> u32 {
+        field!(self, len)
+    }
+
+    #[inline(always)]
+    pub(crate) fn ifindex(self) -> u32 {
+        field!(self, ifindex)
+    }
+
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "a 16-bit field in a word")]
+    pub(crate) fn ether_type(self) -> u16 {
+        field!(self, protocol) as u16
+    }
+
+    /// The payload of each segment of a coalesced packet; zero for an ordinary one.
+    #[inline(always)]
+    pub(crate) fn segment_size(self) -> u32 {
+        field!(self, gso_size)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_tagged(self) -> bool {
+        field!(self, vlan_present) != 0 && field!(self, vlan_tci) & 0xfff != 0
+    }
+
+    /// Whether the frame was sent to this device, rather than flooded past it.
+    #[inline(always)]
+    pub(crate) fn is_for_this_host(self) -> bool {
+        field!(self, pkt_type) == 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn load<T: Pod>(self, offset: u32) -> Result<T, Reason> {
+        let mut value = MaybeUninit::<T>::uninit();
+        // SAFETY: the kernel fills all of the value, and any bytes are a valid `Pod`.
+        unsafe {
+            match bpf_skb_load_bytes(self.0.cast(), offset, value.as_mut_ptr().cast(), size::<T>())
+            {
+                0 => Ok(value.assume_init()),
+                _ => Err(Reason::Malformed),
+            }
+        }
+    }
+
+    /// Writes bytes whose change is balanced by that of a checksum field, or that no sum covers.
+    #[inline(always)]
+    pub(crate) fn store<T: Pod>(self, offset: u32, value: &T) -> Result<(), Reason> {
+        self.write(offset, value, 0)
+    }
+
+    /// Writes bytes, and corrects the sum over the whole packet that some cards deliver with it.
+    #[inline(always)]
+    pub(crate) fn store_summed<T: Pod>(self, offset: u32, value: &T) -> Result<(), Reason> {
+        self.write(offset, value, BPF_F_RECOMPUTE_CSUM)
+    }
+
+    #[inline(always)]
+    fn write<T: Pod>(self, offset: u32, value: &T, flags: u32) -> Result<(), Reason> {
+        let from = ptr::from_ref(value).cast();
+        // SAFETY: the kernel reads as much as there is of the value.
+        check(unsafe { bpf_skb_store_bytes(self.0, offset, from, size::<T>(), flags.into()) })
+    }
+
+    /// Updates a transport checksum for changes to its pseudo-header and to the bytes that it covers.
+    /// The kernel must know which is which when a card has yet to finish the checksum.
+    #[inline(always)]
+    pub(crate) fn update_checksum(
+        self,
+        offset: u32,
+        pseudo: Sum,
+        covered: Sum,
+        zero_means_none: bool,
+    ) -> Result<(), Reason> {
+        let flags = if zero_means_none { BPF_F_MARK_MANGLED_0 } else { 0 };
+        let add = |change: Sum, flags: u32| {
+            // SAFETY: it takes no pointer but the context.
+            check(unsafe {
+                bpf_l4_csum_replace(self.0, offset, 0, change.wide().into(), flags.into())
+            })
+        };
+        add(pseudo, flags | BPF_F_PSEUDO_HDR)?;
+        add(covered, flags)
+    }
+
+    /// Cuts the packet to `len` bytes, or pads it with zeros.
+    #[inline(always)]
+    pub(crate) fn resize(self, len: u32) -> Result<(), Reason> {
+        // SAFETY: it takes no pointer but the context.
+        check(unsafe { bpf_skb_change_tail(self.0, len, 0) })
+    }
+
+    /// Removes up to 4,095 bytes that follow the fixed IP header.
+    #[inline(always)]
+    pub(crate) fn remove_after_ip_header(self, len: u32) -> Result<(), Reason> {
+        let change = len.cast_signed().wrapping_neg();
+        // SAFETY: it takes no pointer but the context.
+        check(unsafe { bpf_skb_adjust_room(self.0, change, BPF_ADJ_ROOM_NET, 0) })
+    }
+
+    /// Makes it a packet of `len` bytes with no checksum left for a card to finish, ready to be
+    /// overwritten. No helper says that directly, but the kernel forgets an unfinished checksum when
+    /// the place where it starts is removed.
+    #[inline(always)]
+    pub(crate) fn reuse(self, len: u32) -> Result<(), Reason> {
+        const BEYOND_ANY_HEADER: u32 = 256;
+        self.resize(len + BEYOND_ANY_HEADER)?;
+        self.remove_after_ip_header(BEYOND_ANY_HEADER)
+    }
+
+    /// Gives a bare IP packet an Ethernet header without addresses.
+    #[inline(always)]
+    pub(crate) fn push_ethernet(self) -> Result<(), Reason> {
+        // SAFETY: it takes no pointer but the context.
+        check(unsafe { bpf_skb_change_head(self.0, Ethernet::LEN, 0) })?;
+        self.store(Ethernet::LEN - 2, &self.ether_type())
+    }
+
+    /// The MTU of a device; zero if it is gone.
+    #[inline(always)]
+    pub(crate) fn mtu_of(self, ifindex: u32) -> u32 {
+        let mut mtu = 0;
+        // SAFETY: the kernel writes one word.
+        unsafe { bpf_check_mtu(self.0.cast(), ifindex, &raw mut mtu, 0, 0) };
+        mtu
+    }
+
+    /// The next hop of the node's route to `destination` by the given device, if it has one.
+    #[inline(always)]
+    pub(crate) fn next_hop(self, ifindex: u32, destination: Addr) -> Option<Addr> {
+        const FOUND: [i64; 2] = [BPF_FIB_LKUP_RET_SUCCESS as i64, BPF_FIB_LKUP_RET_NO_NEIGH as i64];
+        // SAFETY: the structure is plain numbers, so zeros and either side of a union are valid.
+        unsafe {
+            let mut route: FibLookup = core::mem::zeroed();
+            (route.family, route.__bindgen_anon_4.ipv6_dst) = to_kernel(destination);
+            route.ifindex = ifindex;
+            let size = size::<FibLookup>().cast_signed();
+            let status = bpf_fib_lookup(self.0.cast(), &raw mut route, size, BPF_FIB_LOOKUP_OUTPUT);
+            if status != FOUND[0] && status != FOUND[1] || route.ifindex != ifindex {
+                return None;
+            }
+            let hop = route.__bindgen_anon_4.ipv6_dst;
+            Some(if route.family == AF_INET { Addr::v4(hop[0]) } else { bytemuck::cast(hop) })
+        }
+    }
+
+    /// Sends a copy out by a device, at once.
+    #[inline(always)]
+    pub(crate) fn send_copy(self, ifindex: u32) {
+        // SAFETY: it takes no pointer but the context.
+        unsafe { bpf_clone_redirect(self.0, ifindex, 0) };
+    }
+}
+
+// The redirects below take effect when the program returns `REDIRECT`.
+
+/// Sends the frame as it is out by a device.
+#[inline(always)]
+pub(crate) fn redirect_out(ifindex: u32) {
+    // SAFETY: it takes no pointer.
+    unsafe { bpf_redirect(ifindex, 0) };
+}
+
+/// Hands the frame to the stack, as if a device had received it.
+#[inline(always)]
+pub(crate) fn redirect_in(ifindex: u32) {
+    // SAFETY: it takes no pointer.
+    unsafe { bpf_redirect(ifindex, BPF_F_INGRESS.into()) };
+}
+
+/// Sends the packet to a neighbour. The kernel holds it back while it finds the neighbour's address.
+#[inline(always)]
+pub(crate) fn redirect_to(ifindex: u32, neighbour: Addr) {
+    let (family, address) = to_kernel(neighbour);
+    let mut hop = NextHop { family: family.into(), address };
+    // SAFETY: the kernel reads as much as there is of the structure.
+    unsafe {
+        bpf_redirect_neigh(ifindex, (&raw mut hop).cast(), size::<NextHop>().cast_signed(), 0)
+    };
+}
+
+/// Sends the packet by the node's route to its destination over a device.
+#[inline(always)]
+pub(crate) fn redirect_routed(ifindex: u32) {
+    // SAFETY: a null pointer with no length asks for the route.
+    unsafe { bpf_redirect_neigh(ifindex, ptr::null_mut(), 0, 0) };
+}

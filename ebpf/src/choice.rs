@@ -1,0 +1,125 @@
+//! Choosing a backend: the same answer on every node, and in `blixtctl explain`.
+//!
+//! A flow's hash gives a point on a line that the backend groups divide by weight. Within that
+//! group, each member is scored against the hash and the highest wins (rendezvous hashing). So
+//! weights are exact, and a member that comes or goes moves only the flows that it wins.
+
+use core::num::NonZeroU64;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Addr, Port, config::Listener, flow::Tuple};
+
+/// The key in `CHUNKS`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+pub struct ChunkKey {
+    /// [`crate::config::Listener::table`].
+    pub table: u64,
+    /// Counts from zero.
+    pub index: u64,
+}
+
+/// The value in `CHUNKS`: some members of one group. A group with no member has no chunk, and so
+/// its part of the line has no winner.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Chunk {
+    /// The group's first point.
+    pub first: u32,
+    /// The group's last point.
+    pub last: u32,
+    /// The group's place in its listener.
+    pub group: u32,
+    /// How many of `members` count.
+    pub len: u32,
+    /// The members.
+    pub members: [Member; Chunk::MEMBERS],
+}
+
+impl Chunk {
+    /// Members in a chunk: with its key, it fills one 512-byte allocation.
+    pub const MEMBERS: usize = 24;
+}
+
+/// An endpoint that takes new flows.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Member {
+    /// What it is scored by. It leaves out the port, so that with client affinity one pod gets a
+    /// client's flows on every listener.
+    pub identity: u64,
+    /// Its key in `BACKENDS`, never zero.
+    pub backend: u64,
+}
+
+/// One flow's choice, as it is shown one chunk after the other.
+#[derive(Clone, Copy, Debug)]
+pub struct Choice {
+    hash: u64,
+    best: u64,
+    winner: u64,
+}
+
+impl Choice {
+    /// Starts the choice for a client. With affinity, leave its port out.
+    #[inline]
+    pub fn new(seed: u64, client: Addr, port: Option<Port>) -> Self {
+        let [high, low] = client.halves();
+        let port = port.map_or(0, |port| u64::from(port.get()));
+        Self { hash: combine(combine(combine(seed, high), low), port), best: 0, winner: 0 }
+    }
+
+    /// Starts the choice for a client's flow to a listener.
+    #[inline]
+    pub fn for_flow(seed: u64, client: &Tuple, listener: &Listener) -> Self {
+        let port = (listener.flags & Listener::CLIENT_AFFINITY == 0).then_some(client.source_port);
+        Self::new(seed, client.source, port)
+    }
+
+    /// The flow's point on the line.
+    #[inline]
+    pub fn point(&self) -> u32 {
+        (self.hash >> 32) as u32
+    }
+
+    /// Scores a chunk's members. Returns false once the flow's group has gone by.
+    #[inline]
+    pub fn consider(&mut self, chunk: &Chunk) -> bool {
+        if self.point() > chunk.last {
+            return true;
+        }
+        if self.point() < chunk.first {
+            return false;
+        }
+        let (mut best, mut winner) = (self.best, self.winner);
+        for (member, _) in chunk.members.iter().zip(0..chunk.len) {
+            let score = mix(self.hash ^ member.identity);
+            if score >= best {
+                (best, winner) = (score, member.backend);
+            }
+        }
+        (self.best, self.winner) = (best, winner);
+        true
+    }
+
+    /// The key in `BACKENDS` of the winner so far.
+    #[inline]
+    pub fn winner(&self) -> Option<NonZeroU64> {
+        NonZeroU64::new(self.winner)
+    }
+}
+
+/// Folds `value` into `hash`. Keys in pinned maps are made with it, so it must never change.
+#[inline]
+pub fn combine(hash: u64, value: u64) -> u64 {
+    mix(mix(hash.wrapping_add(0x9e37_79b9_7f4a_7c15)) ^ value)
+}
+
+/// The `SplitMix64` finalizer: every bit of the input reaches every bit of the output.
+#[inline]
+fn mix(value: u64) -> u64 {
+    let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    value ^ (value >> 31)
+}

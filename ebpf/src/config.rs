@@ -1,0 +1,168 @@
+//! The maps that the agent writes.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Addr, Mac, Port, Tick};
+
+/// The one entry of `SETTINGS`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Settings {
+    /// Keys the choice of backends.
+    pub seed: u64,
+    /// The host end of the pair described in [`crate::host`].
+    pub host_ifindex: u32,
+    /// The entries that `FLOWS` has room for.
+    pub flow_capacity: u32,
+    /// The node stops answering ARP and NDP then, unless the agent has moved it on.
+    pub claims_until: Tick,
+    /// The first source port for flows to backends.
+    pub first_nat_port: u16,
+    /// How many such ports there are.
+    pub nat_ports: u16,
+}
+
+/// The value in `ADDRESSES`, which has every address that a listener is served on.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Address {
+    /// The device on which to answer ARP or NDP for it; zero for none.
+    pub announce_ifindex: u32,
+    /// That device's address.
+    pub mac: Mac,
+    /// The constants below.
+    pub flags: u16,
+}
+
+impl Address {
+    /// All its traffic is ours, also to ports with no listener.
+    pub const EXCLUSIVE: u16 = 1 << 0;
+    /// The control plane named it. For the agent alone.
+    pub const MANAGED: u16 = 1 << 1;
+    /// This node is to announce it, on whichever link it lies. For the agent alone.
+    pub const OWNED: u16 = 1 << 2;
+}
+
+/// The key in `LISTENERS`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Frontend {
+    /// The address that clients connect to.
+    pub address: Addr,
+    /// Its port.
+    pub port: Port,
+    /// The IP protocol number.
+    pub protocol: u8,
+    padding: [u8; 5],
+}
+
+impl Frontend {
+    /// Makes a key.
+    #[inline]
+    pub fn new(address: Addr, port: Port, protocol: u8) -> Self {
+        Self { address, port, protocol, padding: [0; 5] }
+    }
+}
+
+/// The value in `LISTENERS`. Replacing it swaps the whole table of backends in one step.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Listener {
+    /// Its key in `COUNTERS` and `SOURCES`.
+    pub id: u64,
+    /// Names its chunks in `CHUNKS`.
+    pub table: u64,
+    /// How many chunks it has.
+    pub chunks: u32,
+    /// Seconds that a flow may be silent.
+    pub idle: u32,
+    /// The constants below.
+    pub flags: u32,
+    /// How its flows reach their backends.
+    pub forwarding: Forwarding,
+}
+
+impl Listener {
+    /// Choose by the client's address alone.
+    pub const CLIENT_AFFINITY: u32 = 1 << 0;
+    /// Admit only the clients in `SOURCES`.
+    pub const GUARDED: u32 = 1 << 1;
+    /// An operator set it. For the agent alone.
+    pub const MANUAL: u32 = 1 << 2;
+    /// The operator wants its address announced. For the agent alone.
+    pub const ANNOUNCED: u32 = 1 << 3;
+}
+
+/// How a flow reaches its backend.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Forwarding(u32);
+
+impl Forwarding {
+    /// Source and destination are both rewritten, so replies return to this node.
+    pub const NAT: Self = Self(0);
+}
+
+/// The data of a key in `SOURCES`, a longest-prefix trie. Words, as the key is not aligned further.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+pub struct Source {
+    /// How many bits of the fields below count.
+    bits: u32,
+    listener: [u32; 2],
+    address: [u32; 4],
+}
+
+impl Source {
+    /// The key for a prefix of `length` bits, counted as IPv6 does.
+    #[inline]
+    pub fn new(listener: u64, address: Addr, length: u8) -> Self {
+        let bits = 64 + u32::from(length);
+        Self { bits, listener: bytemuck::cast(listener), address: address.words() }
+    }
+
+    /// The listener that it guards.
+    pub fn listener(&self) -> u64 {
+        bytemuck::cast(self.listener)
+    }
+
+    /// The prefix, counted as IPv6 does.
+    #[expect(clippy::cast_possible_truncation, reason = "at most 128")]
+    pub fn prefix(&self) -> (Addr, u8) {
+        (bytemuck::cast(self.address), (self.bits - 64) as u8)
+    }
+}
+
+/// The value in `BACKENDS`: one endpoint of one listener. A flow lasts only while its entry does.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Backend {
+    /// How this node reaches it.
+    pub path: Path,
+    /// [`Listener::id`].
+    pub listener: u64,
+    /// [`Listener::idle`], here so that a known flow needs no look at its listener.
+    pub idle: u32,
+    /// Its port.
+    pub port: Port,
+    /// Zero.
+    pub padding: u16,
+    /// Its address.
+    pub address: Addr,
+    /// The address of its node, for modes that hand flows to that node; zero in Nat mode.
+    pub node: Addr,
+}
+
+/// The node's route to a backend, looked up by the agent so that no packet has to.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Path {
+    /// The device to leave by; zero if there is no route.
+    pub ifindex: u32,
+    /// The largest IP packet that it carries.
+    pub mtu: u32,
+    /// The gateway, or the backend itself.
+    pub next_hop: Addr,
+    /// The source address that brings replies back by the same device.
+    pub source: Addr,
+}

@@ -1,0 +1,40 @@
+//! Coarse time, small enough to stand in every flow.
+
+use bytemuck::{Pod, Zeroable};
+
+/// A moment on the kernel's monotonic clock, in tenths of a second. It wraps after thirteen years.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Tick(u32);
+
+impl Tick {
+    /// Ticks in a second.
+    pub const PER_SECOND: u32 = 10;
+
+    /// The moment at which the monotonic clock shows `nanos`.
+    #[inline]
+    #[expect(clippy::cast_possible_truncation, reason = "ticks wrap")]
+    pub const fn from_nanos(nanos: u64) -> Self {
+        Self((nanos / (1_000_000_000 / Self::PER_SECOND as u64)) as u32)
+    }
+
+    /// The moment `seconds` later.
+    #[inline]
+    #[must_use]
+    pub const fn after(self, seconds: u32) -> Self {
+        Self(self.0.wrapping_add(seconds.wrapping_mul(Self::PER_SECOND)))
+    }
+
+    /// Ticks since `earlier`; zero if that lies ahead, as a time read on another CPU may.
+    #[inline]
+    pub const fn since(self, earlier: Self) -> u32 {
+        let ticks = self.0.wrapping_sub(earlier.0);
+        if ticks >> 31 == 0 { ticks } else { 0 }
+    }
+
+    /// Whether `deadline` is still to come.
+    #[inline]
+    pub const fn is_before(self, deadline: Self) -> bool {
+        deadline.since(self) > 0
+    }
+}
