@@ -8,6 +8,12 @@ pub const LISTENERS: usize = 16_384;
 pub const ENDPOINTS: usize = 131_072;
 /// Allowed source prefixes in a cluster, counted once for each listener that they guard.
 pub const SOURCES: usize = 65_536;
+/// Manual listeners on one agent. They are counted apart, so they never crowd out the cluster's.
+pub const MANUAL_LISTENERS: usize = 1_024;
+/// Endpoints of all manual listeners on one agent.
+pub const MANUAL_ENDPOINTS: usize = 16_384;
+/// Allowed source prefixes of all manual listeners on one agent.
+pub const MANUAL_SOURCES: usize = 16_384;
 /// Backend groups of one listener: sixteen rules of sixteen backends.
 pub const GROUPS_PER_LISTENER: usize = 256;
 /// Endpoints of one listener.

@@ -1,0 +1,89 @@
+//! Starting the agent's tasks, and what they share.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow};
+use blixt_proto::METRICS_PORT;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::{Mutex, watch},
+    time,
+};
+
+use crate::{
+    Options,
+    api::{self, Session, Sockets},
+    kernel::{Maps, Pins},
+    metrics::{self, Updates},
+    network::{Changes, Netlink, Watch},
+    node::{self, Node},
+    sweep::{self, Census},
+};
+
+pub(crate) struct Agent {
+    pub(crate) options: Options,
+    /// For reading. Changes go through the node.
+    pub(crate) maps: Arc<Maps>,
+    pub(crate) node: Mutex<Node>,
+    pub(crate) session: watch::Sender<Session>,
+    pub(crate) census: watch::Receiver<Census>,
+    pub(crate) updates: Updates,
+}
+
+/// Runs the agent until it is told to stop, and leaves the programs forwarding.
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    // Listening first, so that no change falls between the node's survey and the watch.
+    let network = Watch::start().context("cannot watch the node's network")?;
+    let node = Node::start(&options).await?;
+    let sockets = Sockets::bind(&options).await?;
+    let metrics_listener = api::listen(&options, METRICS_PORT).await?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), links = ?node.wiring.links(), "forwarding");
+
+    let (census, counts) = watch::channel(Census::new());
+    let sweeper = sweep::run(Arc::clone(&node.maps), Arc::clone(&node.backends_removed), census);
+    let agent = Arc::new(Agent {
+        options,
+        maps: Arc::clone(&node.maps),
+        node: Mutex::new(node),
+        session: watch::Sender::default(),
+        census: counts,
+        updates: Updates::default(),
+    });
+    tokio::select! {
+        result = api::serve(Arc::clone(&agent), sockets) => result.context("the API failed"),
+        result = sweeper => result.context("cannot sweep the flows"),
+        result = maintain(&agent, network) => result,
+        never = blixt_telemetry::serve_metrics(metrics_listener, metrics::registry(&agent)) => match never {},
+        _ = terminate.recv() => Ok(()),
+        result = tokio::signal::ctrl_c() => Ok(result?),
+    }
+}
+
+/// Follows the network, and renews the node's claims.
+async fn maintain(agent: &Agent, mut network: Watch) -> anyhow::Result<()> {
+    let mut ticks = time::interval(Duration::from_secs(1));
+    ticks.set_missed_tick_behavior(time::MissedTickBehavior::Delay);
+    let mut has_failed = false;
+    loop {
+        let changes = tokio::select! {
+            changes = network.next() => changes.ok_or_else(|| anyhow!("netlink has closed"))?,
+            _ = ticks.tick() => {
+                agent.node.lock().await.tick()?;
+                if !std::mem::take(&mut has_failed) {
+                    continue;
+                }
+                Changes::everything()
+            }
+        };
+        if let Err(error) = agent.node.lock().await.follow(&changes).await {
+            tracing::warn!("cannot follow the network, and will try again: {error:#}");
+            has_failed = true;
+        }
+    }
+}
+
+/// Removes what a stopped agent left on the node.
+pub async fn cleanup(options: &Options) -> anyhow::Result<()> {
+    node::remove_all(&Pins::open(&options.pin_dir)?, &Netlink::connect()?).await
+}

@@ -1,0 +1,68 @@
+//! The agent's account of itself.
+
+use std::io;
+
+use blixt_ebpf::{Addr, report::Reason};
+use blixt_proto::{limits, v1};
+
+use super::tls;
+use crate::{Options, agent::Agent, node::Node};
+
+pub(super) async fn of(agent: &Agent) -> io::Result<v1::Status> {
+    let expiry = agent.options.tls_dir.as_deref().map_or(Ok(0), tls::expiry);
+    let drops = Reason::ALL.iter().map(|it| Ok((it.name().into(), agent.maps.drops_for(*it)?)));
+    let node = agent.node.lock().await;
+    let session = agent.session.borrow().clone();
+    let wiring = &node.wiring;
+
+    let mut attachments: Vec<_> = (wiring.hooks.attached().iter())
+        .filter(|(hook, _)| wiring.devices.contains_key(&hook.ifindex))
+        .map(|(hook, program)| v1::Attachment {
+            device: wiring.name_of(hook.ifindex),
+            role: program.role().into(),
+            mechanism: wiring.hooks.mechanism().into(),
+        })
+        .collect();
+    attachments.dedup();
+    let addresses = node.addresses.describe_all().map(|(address, ifindex)| v1::AddressState {
+        address: Some((&address).into()),
+        announced_on: wiring.name_of(ifindex),
+    });
+    Ok(v1::Status {
+        node: agent.options.node_name.clone(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        kernel: nix::sys::utsname::uname()?.release().to_string_lossy().into_owned(),
+        pins: node.pins.root().display().to_string(),
+        pins_error: node.pins.problem().unwrap_or_default(),
+        controlplane_connected: session.stream.is_some(),
+        term: session.term,
+        generation: session.generation,
+        rejection: session.rejection,
+        attachments,
+        tables: tables(&node, &agent.options)?,
+        addresses: addresses.collect(),
+        drops: drops.collect::<io::Result<_>>()?,
+        links: wiring.links().iter().map(ToString::to_string).collect(),
+        certificate_expiry_unix_seconds: *expiry.as_ref().unwrap_or(&0),
+        certificate_error: expiry.err().map(|error| format!("{error:#}")).unwrap_or_default(),
+    })
+}
+
+/// How near the node is to each of its limits.
+pub(crate) fn tables(node: &Node, options: &Options) -> io::Result<Vec<v1::Table>> {
+    let flows = usize::try_from(node.maps.usage_of(Addr::default())?.flows).unwrap_or(0);
+    let (listeners, endpoints) = node.listeners.sizes();
+    let table = |(name, used, capacity): (&str, usize, usize)| v1::Table {
+        name: name.into(),
+        used: used as u64,
+        capacity: capacity as u64,
+    };
+    Ok([
+        ("flows", flows, options.max_flows as usize),
+        ("listeners", listeners, limits::LISTENERS),
+        ("endpoints", endpoints, limits::ENDPOINTS),
+        ("addresses", node.addresses.describe_all().count(), limits::ADDRESSES),
+    ]
+    .map(table)
+    .into())
+}

@@ -1,0 +1,102 @@
+//! The agent's handles to the programs' maps.
+
+use std::{io, path::Path};
+
+use blixt_ebpf::{
+    Addr,
+    choice::{Chunk, ChunkKey},
+    config::{Address, Backend, Frontend, Listener, Settings, Source},
+    flow::{Datagram, DatagramPorts, Flow, Tuple, Usage},
+    report::{Budget, Counters, Reason, Trace},
+};
+use blixt_proto::limits;
+
+use super::Table;
+
+/// The maps, by the names that [`blixt_ebpf`] describes them under.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "see above")]
+pub struct Maps {
+    pub settings: Table<u32, Settings>,
+    pub addresses: Table<Addr, Address>,
+    pub listeners: Table<Frontend, Listener>,
+    pub sources: Table<Source, u32>,
+    pub chunks: Table<ChunkKey, Chunk>,
+    pub backends: Table<u64, Backend>,
+    pub flows: Table<Tuple, Flow>,
+    pub replies: Table<Tuple, Tuple>,
+    pub usage: Table<Addr, Usage>,
+    pub counters: Table<u64, Counters>,
+    pub drops: Table<u32, u64>,
+    pub trace: Table<u32, Trace>,
+}
+
+impl Maps {
+    /// The sizes that the programs leave open. Twice each limit has room for manual listeners, and
+    /// for old and new entries side by side. These maps take memory only as they fill.
+    pub(super) fn sizes(flow_capacity: u32) -> impl Iterator<Item = (&'static str, u32)> {
+        [
+            ("ADDRESSES", limits::ADDRESSES + limits::LISTENERS),
+            ("USAGE", limits::ADDRESSES + limits::LISTENERS),
+            ("LISTENERS", limits::LISTENERS),
+            ("COUNTERS", limits::LISTENERS),
+            ("SOURCES", limits::SOURCES),
+            ("CHUNKS", limits::ENDPOINTS),
+            ("BACKENDS", limits::ENDPOINTS),
+        ]
+        .map(|(name, limit)| (name, u32::try_from(2 * limit).expect("limits are small")))
+        .into_iter()
+        .chain([("FLOWS", flow_capacity), ("REPLIES", flow_capacity)])
+    }
+
+    /// Opens the maps pinned in a folder, and checks their layout.
+    pub fn open(dir: &Path) -> anyhow::Result<Self> {
+        Table::<Datagram, DatagramPorts>::open(&dir.join("FRAGMENTS"))?;
+        Table::<u32, Budget>::open(&dir.join("ICMP_BUDGET"))?;
+        Ok(Self {
+            settings: Table::open(&dir.join("SETTINGS"))?,
+            addresses: Table::open(&dir.join("ADDRESSES"))?,
+            listeners: Table::open(&dir.join("LISTENERS"))?,
+            sources: Table::open(&dir.join("SOURCES"))?,
+            chunks: Table::open(&dir.join("CHUNKS"))?,
+            backends: Table::open(&dir.join("BACKENDS"))?,
+            flows: Table::open(&dir.join("FLOWS"))?,
+            replies: Table::open(&dir.join("REPLIES"))?,
+            usage: Table::open(&dir.join("USAGE"))?,
+            counters: Table::open(&dir.join("COUNTERS"))?,
+            drops: Table::open(&dir.join("DROPS"))?,
+            trace: Table::open(&dir.join("TRACE"))?,
+        })
+    }
+
+    /// The one entry of `SETTINGS`.
+    pub fn current_settings(&self) -> io::Result<Settings> {
+        self.settings.get(&0)?.ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    /// A listener's counters, over all CPUs.
+    pub fn counters_of(&self, listener: u64) -> io::Result<Counters> {
+        let mut sum = Counters::default();
+        for cpu in self.counters.get_all(&listener)? {
+            sum.from_clients += cpu.from_clients;
+            sum.from_backends += cpu.from_backends;
+            sum.flows += cpu.flows;
+        }
+        Ok(sum)
+    }
+
+    /// The packets stopped for a reason, over all CPUs.
+    pub fn drops_for(&self, reason: Reason) -> io::Result<u64> {
+        Ok(self.drops.get_all(&(reason as u32))?.iter().sum())
+    }
+
+    /// The flows of an address, or of the whole node under the unspecified one.
+    pub fn usage_of(&self, address: Addr) -> io::Result<Usage> {
+        Ok(self.usage.get(&address)?.unwrap_or_default())
+    }
+
+    /// The entries left in `FLOWS`.
+    pub fn free_flows(&self) -> io::Result<i64> {
+        Ok(i64::from(self.flows.capacity()) - i64::from(self.usage_of(Addr::default())?.flows))
+    }
+}

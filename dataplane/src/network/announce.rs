@@ -1,0 +1,109 @@
+//! Telling a link that an address is now here. The programs answer the link's questions.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    net::{IpAddr, Ipv6Addr},
+};
+
+use blixt_ebpf::{
+    Addr, Mac,
+    header::{Advertisement, Arp, Ethernet, Ipv6},
+};
+use bytemuck::bytes_of;
+use nix::libc;
+use socket2::{Domain, SockAddr, SockAddrStorage, Socket, Type};
+
+/// How often an address is announced, a second apart, in case one is lost.
+const TIMES: u8 = 3;
+
+/// The addresses that this node announces.
+pub(crate) struct Announcer {
+    socket: Socket,
+    claims: BTreeMap<IpAddr, Claim>,
+}
+
+struct Claim {
+    ifindex: u32,
+    mac: Mac,
+    times_left: u8,
+    /// Holds the membership through which solicitations get past switches and the card.
+    _membership: Option<Socket>,
+}
+
+impl Announcer {
+    pub(crate) fn new() -> io::Result<Self> {
+        Ok(Self { socket: Socket::new(Domain::PACKET, Type::RAW, None)?, claims: BTreeMap::new() })
+    }
+
+    /// Starts, moves or with `None` ends an address's announcement.
+    pub(crate) fn set(&mut self, address: IpAddr, place: Option<(u32, Mac)>) {
+        if self.claims.get(&address).map(|claim| (claim.ifindex, claim.mac)) == place {
+            return;
+        }
+        let Some((ifindex, mac)) = place else {
+            tracing::info!(%address, "no longer announcing");
+            self.claims.remove(&address);
+            return;
+        };
+        tracing::info!(%address, ifindex, "announcing");
+        let membership = match address {
+            IpAddr::V4(_) => None,
+            IpAddr::V6(address) => join(address, ifindex)
+                .inspect_err(
+                    |error| tracing::warn!(%address, %error, "cannot listen for solicitations"),
+                )
+                .ok(),
+        };
+        let mut claim = Claim { ifindex, mac, times_left: TIMES, _membership: membership };
+        claim.announce(&self.socket, address);
+        self.claims.insert(address, claim);
+    }
+
+    /// Sends the announcements that are still due.
+    pub(crate) fn repeat(&mut self) {
+        for (address, claim) in self.claims.iter_mut().filter(|(_, claim)| claim.times_left > 0) {
+            claim.announce(&self.socket, *address);
+        }
+    }
+}
+
+impl Claim {
+    fn announce(&mut self, socket: &Socket, address: IpAddr) {
+        self.times_left -= 1;
+        let (target, source) = (Addr::from(address), self.mac);
+        let frame = if address.is_ipv4() {
+            let ethernet =
+                Ethernet { destination: Mac([0xff; 6]), source, ether_type: Ethernet::ARP };
+            [bytes_of(&ethernet), bytes_of(&Arp::announcement(target, source))].concat()
+        } else {
+            let ethernet =
+                Ethernet { destination: Ipv6::ALL_NODES_MAC, source, ether_type: Ethernet::IPV6 };
+            [bytes_of(&ethernet), bytes_of(&Advertisement::new(target, source, None))].concat()
+        };
+        if let Err(error) = send(socket, self.ifindex, &frame) {
+            tracing::warn!(%address, %error, "cannot announce");
+        }
+    }
+}
+
+fn join(address: Ipv6Addr, ifindex: u32) -> io::Result<Socket> {
+    const SOLICITED_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00, 0);
+    let group = Ipv6Addr::from_bits(SOLICITED_NODES.to_bits() | address.to_bits() & 0xff_ffff);
+    let socket = Socket::new(Domain::IPV6, Type::DGRAM, None)?;
+    socket.join_multicast_v6(&group, ifindex)?;
+    Ok(socket)
+}
+
+#[expect(unsafe_code, reason = "no library here builds a link-layer socket address")]
+fn send(socket: &Socket, ifindex: u32, frame: &[u8]) -> io::Result<()> {
+    let mut storage = SockAddrStorage::zeroed();
+    // SAFETY: the storage fits any address, and is filled in as the length says.
+    let device = unsafe {
+        let link = storage.view_as::<libc::sockaddr_ll>();
+        link.sll_family = libc::AF_PACKET.try_into().expect("a small constant");
+        link.sll_ifindex = ifindex.cast_signed();
+        SockAddr::new(storage, size_of::<libc::sockaddr_ll>().try_into().expect("a small size"))
+    };
+    socket.send_to_with_flags(frame, &device, libc::MSG_DONTWAIT).map(drop)
+}

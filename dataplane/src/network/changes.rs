@@ -1,0 +1,109 @@
+//! Hearing of changes to devices, addresses and routes.
+
+use std::{collections::BTreeSet, io, net::IpAddr};
+
+use blixt_ebpf::config::Path;
+use futures::{FutureExt, StreamExt, stream::BoxStream};
+use ipnet::IpNet;
+use rtnetlink::{
+    MulticastGroup as Group, packet_core::NetlinkPayload,
+    packet_route::RouteNetlinkMessage as Message,
+};
+
+use super::{devices::global_address, routes::Parts};
+
+/// Past this many changed routes, asking for every path again is quicker than matching them.
+const MOST_PREFIXES: usize = 256;
+
+/// What has changed, in enough detail to tell which paths are worth asking for again.
+#[derive(Debug, Default)]
+pub(crate) struct Changes {
+    is_everything: bool,
+    devices: BTreeSet<u32>,
+    addresses: BTreeSet<IpAddr>,
+    prefixes: BTreeSet<IpNet>,
+    /// Devices that have lost a route.
+    unrouted: BTreeSet<u32>,
+}
+
+impl Changes {
+    pub(crate) fn everything() -> Self {
+        Self { is_everything: true, ..Self::default() }
+    }
+
+    /// Whether the path to `destination` may no longer be `path`.
+    pub(crate) fn affect(&self, destination: IpAddr, path: &Path) -> bool {
+        self.is_everything
+            || self.devices.contains(&path.ifindex)
+            || path.ifindex == 0 && !self.devices.is_empty()
+            || self.addresses.contains(&path.source.into())
+            || self.prefixes.iter().any(|prefix| prefix.contains(&destination))
+    }
+
+    /// Whether routes into a device may have gone. Those that go with their device or their source
+    /// address are not reported one by one.
+    pub(crate) fn may_have_unrouted(&self, ifindex: u32, sources: &[IpAddr]) -> bool {
+        self.is_everything
+            || self.devices.contains(&ifindex)
+            || self.unrouted.contains(&ifindex)
+            || sources.iter().any(|source| self.addresses.contains(source))
+    }
+
+    fn note(&mut self, payload: &NetlinkPayload<Message>) {
+        // Anything else says that messages were lost.
+        let NetlinkPayload::InnerMessage(message) = payload else {
+            return self.is_everything = true;
+        };
+        match message {
+            Message::NewLink(link) | Message::DelLink(link) => {
+                self.devices.insert(link.header.index);
+            }
+            Message::NewAddress(address) | Message::DelAddress(address) => {
+                self.devices.insert(address.header.index);
+                self.addresses.extend(global_address(address).map(|prefix| prefix.addr()));
+            }
+            Message::NewRoute(route) | Message::DelRoute(route) => {
+                let Parts { destination, ifindex, .. } = route.into();
+                self.unrouted.extend(ifindex.filter(|_| matches!(message, Message::DelRoute(_))));
+                match destination {
+                    Some(prefix) if self.prefixes.len() < MOST_PREFIXES => {
+                        self.prefixes.insert(prefix);
+                    }
+                    _ => self.is_everything = true,
+                }
+            }
+            _ => self.is_everything = true,
+        }
+    }
+}
+
+pub(crate) struct Watch(BoxStream<'static, NetlinkPayload<Message>>);
+
+impl Watch {
+    pub(crate) fn start() -> io::Result<Self> {
+        let (connection, handle, messages) = rtnetlink::new_multicast_connection(&[
+            Group::Link,
+            Group::Ipv4Ifaddr,
+            Group::Ipv6Ifaddr,
+            Group::Ipv4Route,
+            Group::Ipv6Route,
+            Group::Ipv4Rule,
+            Group::Ipv6Rule,
+        ])?;
+        tokio::spawn(async move {
+            connection.await;
+            drop(handle);
+        });
+        Ok(Self(messages.map(|(message, _)| message.payload).boxed()))
+    }
+
+    /// Waits for a change, and takes all that have come with it. `None` if netlink has failed.
+    pub(crate) async fn next(&mut self) -> Option<Changes> {
+        let mut changes = Changes::default();
+        changes.note(&self.0.next().await?);
+        while let Some(Some(payload)) = self.0.next().now_or_never() {
+            changes.note(&payload);
+        }
+        Some(changes)
+    }
+}

@@ -1,0 +1,27 @@
+//! The node's network as netlink shows it, and the few packets that the agent sends itself.
+
+mod announce;
+mod changes;
+mod devices;
+mod host_pair;
+mod reset;
+mod routes;
+
+pub(crate) use announce::Announcer;
+pub(crate) use changes::{Changes, Watch};
+pub(crate) use devices::{Device, Devices};
+pub(crate) use host_pair::HostPair;
+pub(crate) use reset::Resetter;
+pub(crate) use routes::{HostRoute, Route};
+
+/// A netlink connection, in the namespace that the agent runs in.
+#[derive(Clone)]
+pub(crate) struct Netlink(rtnetlink::Handle);
+
+impl Netlink {
+    pub(crate) fn connect() -> std::io::Result<Self> {
+        let (connection, handle, _) = rtnetlink::new_connection()?;
+        tokio::spawn(connection);
+        Ok(Self(handle))
+    }
+}

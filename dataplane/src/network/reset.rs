@@ -1,0 +1,47 @@
+//! Resetting connections whose backend was removed. The programs would reset them at their next
+//! packet, but a client that waits for an answer sends none.
+
+use std::net::SocketAddr;
+
+use blixt_ebpf::{
+    flow::{Flow, Tuple},
+    header::{Ipv4, Ipv6, TCP, Tcp},
+};
+use bytemuck::bytes_of;
+use nix::libc;
+use socket2::{Domain, Socket, Type};
+
+/// Raw sockets that send whole IP packets. A family that the node lacks has none.
+pub(crate) struct Resetter {
+    v4: Option<Socket>,
+    v6: Option<Socket>,
+}
+
+impl Resetter {
+    pub(crate) fn new() -> Self {
+        let open = |domain| Socket::new(domain, Type::RAW, Some(libc::IPPROTO_RAW.into())).ok();
+        Self { v4: open(Domain::IPV4), v6: open(Domain::IPV6) }
+    }
+
+    /// Tells both ends that the connection is over, as far as they can be reached.
+    pub(crate) fn reset(&self, client: &Tuple, flow: &Flow) {
+        self.send(&client.reversed(), flow.from_client.sequence);
+        self.send(&flow.translated, flow.from_backend.sequence);
+    }
+
+    fn send(&self, tuple: &Tuple, sequence: u32) {
+        let (from, to) = (tuple.source, tuple.destination);
+        let tcp =
+            Tcp::reset((from, tuple.source_port), (to, tuple.destination_port), sequence, None);
+        let (socket, packet) = if to.is_v4() {
+            (&self.v4, [bytes_of(&Ipv4::new(from, to, TCP, Tcp::LEN)), bytes_of(&tcp)].concat())
+        } else {
+            (&self.v6, [bytes_of(&Ipv6::new(from, to, TCP, Tcp::LEN)), bytes_of(&tcp)].concat())
+        };
+        if let Some(socket) = socket {
+            // An end that this does not reach is reset at its next packet.
+            let to = SocketAddr::new(to.into(), 0).into();
+            let _ = socket.send_to_with_flags(&packet, &to, libc::MSG_DONTWAIT);
+        }
+    }
+}

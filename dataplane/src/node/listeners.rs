@@ -1,0 +1,217 @@
+//! `LISTENERS`, with the chunks, sources and counters that belong to each.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    io, mem,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use blixt_ebpf::{choice::ChunkKey, report::Counters};
+use blixt_proto::{
+    Invalid, limits,
+    model::{Frontend, Listener, Protocol},
+};
+
+use super::Edits;
+use crate::{
+    kernel::Maps,
+    plan::{self, Plan},
+};
+
+/// A listener in the maps.
+#[derive(Debug)]
+pub(crate) struct Installed {
+    pub(crate) plan: Plan,
+    /// What it was planned from, which has the names. The maps do not, so a restart loses it.
+    pub(crate) model: Option<Arc<Listener>>,
+}
+
+impl Installed {
+    pub(super) fn new(model: Arc<Listener>, flags: u32) -> Self {
+        Self { plan: Plan::new(&model, flags), model: Some(model) }
+    }
+}
+
+/// Listeners, endpoints and sources.
+type Sizes = [usize; 3];
+
+/// The sizes of the control plane's listeners, and of the manual ones.
+#[derive(Clone, Copy, Default)]
+struct Totals([Sizes; 2]);
+
+impl Totals {
+    fn replace(&mut self, old: Option<&Installed>, new: Option<&Installed>) {
+        for (installed, sign) in [(new, 1), (old, -1)] {
+            let Some(Installed { plan, .. }) = installed else { continue };
+            let totals = &mut self.0[usize::from(plan.is_manual())];
+            for (total, size) in totals.iter_mut().zip([1, plan.backends.len(), plan.sources.len()])
+            {
+                *total = total.strict_add_signed(sign * size.cast_signed());
+            }
+        }
+    }
+}
+
+pub(crate) struct Listeners {
+    maps: Arc<Maps>,
+    installed: BTreeMap<Frontend, Installed>,
+    totals: Totals,
+    /// Chunks of tables that were replaced in this tick and in the last. A packet on another CPU may
+    /// still be reading them.
+    retired: [BTreeSet<ChunkKey>; 2],
+}
+
+impl Listeners {
+    /// Takes over what the maps hold, and removes what an interrupted agent left half done.
+    pub(super) fn recover(maps: Arc<Maps>) -> io::Result<Self> {
+        let plans = read_plans(&maps)?;
+        let ids: HashSet<u64> = plans.values().map(|plan| plan.listener.id).collect();
+        let tables: HashSet<u64> = plans.values().map(|plan| plan.listener.table).collect();
+        for (key, _) in
+            maps.backends.entries()?.iter().filter(|(_, it)| !ids.contains(&it.listener))
+        {
+            maps.backends.remove(key)?;
+        }
+        for (key, _) in
+            maps.sources.entries()?.iter().filter(|(it, _)| !ids.contains(&it.listener()))
+        {
+            maps.sources.remove(key)?;
+        }
+        for (key, _) in maps.counters.entries()?.iter().filter(|(it, _)| !ids.contains(it)) {
+            maps.counters.remove(key)?;
+        }
+        let chunks = maps.chunks.entries()?.into_iter().map(|(key, _)| key);
+        let retired =
+            [chunks.filter(|key| !tables.contains(&key.table)).collect(), BTreeSet::new()];
+
+        let installed: BTreeMap<_, _> = plans
+            .into_iter()
+            .map(|(frontend, plan)| (frontend, Installed { plan, model: None }))
+            .collect();
+        let mut totals = Totals::default();
+        for listener in installed.values() {
+            totals.replace(None, Some(listener));
+        }
+        Ok(Self { maps, installed, totals, retired })
+    }
+
+    pub(crate) fn get(&self, frontend: Frontend) -> Option<&Installed> {
+        self.installed.get(&frontend)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Frontend, &Installed)> {
+        self.installed.iter()
+    }
+
+    /// The listeners on one address.
+    pub(super) fn on(&self, address: IpAddr) -> impl Iterator<Item = &Installed> {
+        let at = |port, protocol| Frontend { address: SocketAddr::new(address, port), protocol };
+        self.installed.range(at(0, Protocol::Tcp)..=at(u16::MAX, Protocol::Udp)).map(|(_, it)| it)
+    }
+
+    /// How many listeners and endpoints there are.
+    pub(crate) fn sizes(&self) -> (usize, usize) {
+        let [managed, manual] = self.totals.0;
+        (managed[0] + manual[0], managed[1] + manual[1])
+    }
+
+    pub(super) fn check_limits(&self, edits: &Edits) -> Result<(), Invalid> {
+        let mut totals = self.totals;
+        for (frontend, new) in edits {
+            totals.replace(self.get(*frontend), new.as_ref());
+        }
+        let limits = [
+            ("listeners", limits::LISTENERS),
+            ("endpoints", limits::ENDPOINTS),
+            ("allowed sources", limits::SOURCES),
+            ("manual listeners", limits::MANUAL_LISTENERS),
+            ("endpoints of manual listeners", limits::MANUAL_ENDPOINTS),
+            ("allowed sources of manual listeners", limits::MANUAL_SOURCES),
+        ];
+        let mut counts = totals.0.as_flattened().iter().zip(limits);
+        counts.try_for_each(|(count, (what, limit))| Invalid::check_limit(what, *count, limit))
+    }
+
+    /// Adds, replaces or removes a listener. A packet meets either the old table or the new one.
+    pub(super) fn put(&mut self, frontend: Frontend, new: Option<Installed>) -> io::Result<()> {
+        let Self { maps, retired, .. } = self;
+        let old_plan = self.installed.get(&frontend).map(|installed| &installed.plan);
+        let new_plan = new.as_ref().map(|installed| &installed.plan);
+        let key = plan::key_of(frontend);
+        let is_new_table =
+            old_plan.map(|it| it.listener.table) != new_plan.map(|it| it.listener.table);
+        let none = BTreeSet::new();
+        let [old_sources, new_sources] =
+            [old_plan, new_plan].map(|it| it.map_or(&none, |it| &it.sources));
+
+        if let Some(plan) = new_plan {
+            if old_plan.is_none() {
+                maps.counters.set(&plan.listener.id, &Counters::default())?;
+            }
+            new_sources
+                .difference(old_sources)
+                .try_for_each(|source| maps.sources.set(source, &0))?;
+            if is_new_table {
+                for (key, chunk) in chunk_keys(plan).zip(&plan.chunks) {
+                    maps.chunks.set(&key, chunk)?;
+                    for keys in &mut *retired {
+                        keys.remove(&key);
+                    }
+                }
+            }
+            if old_plan.map(|old| old.listener) != Some(plan.listener) {
+                maps.listeners.set(&key, &plan.listener)?;
+            }
+        } else if let Some(plan) = old_plan {
+            maps.listeners.remove(&key)?;
+            maps.counters.remove(&plan.listener.id)?;
+        }
+        old_sources.difference(new_sources).try_for_each(|source| maps.sources.remove(source))?;
+        if let Some(plan) = old_plan.filter(|_| is_new_table) {
+            retired[0].extend(chunk_keys(plan));
+        }
+
+        self.totals.replace(self.installed.get(&frontend), new.as_ref());
+        match new {
+            Some(new) => self.installed.insert(frontend, new),
+            None => self.installed.remove(&frontend),
+        };
+        Ok(())
+    }
+
+    /// Removes the chunks that were retired before the last call.
+    pub(super) fn collect_garbage(&mut self) -> io::Result<()> {
+        self.retired.swap(0, 1);
+        mem::take(&mut self.retired[0]).iter().try_for_each(|key| self.maps.chunks.remove(key))
+    }
+}
+
+fn chunk_keys(plan: &Plan) -> impl Iterator<Item = ChunkKey> + use<> {
+    let table = plan.listener.table;
+    (0..plan.listener.chunks).map(move |index| ChunkKey { table, index: index.into() })
+}
+
+/// Reads every listener back from the maps.
+pub(crate) fn read_plans(maps: &Maps) -> io::Result<BTreeMap<Frontend, Plan>> {
+    let mut plans = HashMap::new();
+    for (key, listener) in maps.listeners.entries()? {
+        let mut plan =
+            Plan { listener, chunks: vec![], backends: BTreeMap::new(), sources: BTreeSet::new() };
+        for key in chunk_keys(&plan) {
+            plan.chunks.extend(maps.chunks.get(&key)?);
+        }
+        plans.extend(plan::frontend_of(&key).map(|frontend| (listener.id, (frontend, plan))));
+    }
+    for (key, backend) in maps.backends.entries()? {
+        if let Some((_, plan)) = plans.get_mut(&backend.listener) {
+            plan.backends.insert(key, backend.address.with(backend.port));
+        }
+    }
+    for (source, _) in maps.sources.entries()? {
+        if let Some((_, plan)) = plans.get_mut(&source.listener()) {
+            plan.sources.insert(source);
+        }
+    }
+    Ok(plans.into_values().collect())
+}

@@ -1,0 +1,262 @@
+//! The state of this node's datapath, and every change to it.
+
+mod addresses;
+mod listeners;
+mod manual;
+mod paths;
+mod wiring;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    net::IpAddr,
+    sync::Arc,
+};
+
+use anyhow::ensure;
+use blixt_ebpf::{Addr, config::Settings, flow::Usage};
+use blixt_proto::{
+    Invalid, limits,
+    model::{Config, Delta, Frontend, Listener},
+    v1::NodeState,
+};
+use tokio::sync::{Notify, watch};
+
+pub(crate) use self::listeners::{Installed, read_plans};
+use self::{addresses::Addresses, listeners::Listeners, paths::Paths, wiring::Wiring};
+use crate::{
+    Options,
+    kernel::{self, Hooks, Maps, Pins, Programs, Resize},
+    network::{Changes, HostPair, Netlink},
+    plan::Plan,
+};
+
+/// Seconds that this node keeps answering for its addresses without an agent.
+const CLAIM_SECONDS: u32 = 60;
+
+/// Why a change was not made.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Refused {
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error("{0} belongs to the control plane")]
+    Managed(Frontend),
+    #[error("there is no manual listener {0}")]
+    Missing(Frontend),
+    #[error("Blixt has been uninstalled from this node")]
+    Uninstalled,
+    #[error("{0:#}")]
+    Kernel(#[from] anyhow::Error),
+}
+
+/// Listeners to add, replace or with `None` remove.
+type Edits = BTreeMap<Frontend, Option<Installed>>;
+
+pub(crate) struct Node {
+    pub(crate) maps: Arc<Maps>,
+    pub(crate) pins: Pins,
+    pub(crate) wiring: Wiring,
+    pub(crate) listeners: Listeners,
+    pub(crate) addresses: Addresses,
+    paths: Paths,
+    settings: Settings,
+    /// What the control plane needs to know of this node.
+    pub(crate) state: watch::Sender<NodeState>,
+    /// Rung when backends were removed, whose flows are then to be swept.
+    pub(crate) backends_removed: Arc<Notify>,
+    is_uninstalled: bool,
+}
+
+impl Node {
+    /// Loads the programs and takes over from those that are running. What their maps hold stays
+    /// until the control plane sends a snapshot.
+    pub(crate) async fn start(options: &Options) -> anyhow::Result<Self> {
+        let netlink = Netlink::connect()?;
+        Wiring::check_uplinks(options, &netlink.devices().await?)?;
+        let pins = Pins::open(&options.pin_dir)?;
+        pins.prepare()?;
+        let flow_capacity = Usage::capacity_for(options.max_flows);
+        let resize = Resize::begin(&pins, flow_capacity)?;
+        let (programs, maps) = Programs::load(&pins, flow_capacity)?;
+        let maps = Arc::new(maps);
+        ensure!(maps.replies.capacity() == flow_capacity, "the pinned flow maps differ in size");
+        if let Some(resize) = &resize {
+            resize.copy(&maps)?;
+        }
+        if maps.usage.get(&Addr::default())?.is_none() {
+            maps.usage.set(&Addr::default(), &Usage::default())?;
+        }
+
+        let (first, last) = options.nat_ports.clone().into_inner();
+        let settings = Settings {
+            flow_capacity,
+            first_nat_port: first,
+            nat_ports: last - first + 1,
+            ..maps.current_settings()?
+        };
+        let hooks = Hooks::new(programs, pins.links(), options.attach)?;
+        let listeners = Listeners::recover(Arc::clone(&maps))?;
+        let mut node = Self {
+            wiring: Wiring::new(options, netlink, hooks),
+            paths: Paths::recover(Arc::clone(&maps))?,
+            addresses: Addresses::recover(Arc::clone(&maps), &options.node_name)?,
+            state: watch::Sender::new(NodeState::default()),
+            backends_removed: Arc::default(),
+            is_uninstalled: false,
+            listeners,
+            settings,
+            maps,
+            pins,
+        };
+        node.follow(&Changes::everything()).await?;
+        if let Some(resize) = resize {
+            resize.finish(&node.maps)?;
+        }
+        Ok(node)
+    }
+
+    /// Brings paths, hooks and routes in line with the node's network.
+    pub(crate) async fn follow(&mut self, changes: &Changes) -> anyhow::Result<()> {
+        if self.is_uninstalled {
+            return Ok(());
+        }
+        self.wiring.survey().await?;
+        self.settings.host_ifindex = self.wiring.pair.host;
+        self.renew()?;
+        self.paths.refresh(changes, &mut self.wiring).await?;
+        self.wiring.attach_exactly(self.paths.devices())?;
+        self.addresses.follow(changes, &self.listeners, &self.wiring).await?;
+        self.report();
+        Ok(())
+    }
+
+    /// Does what is due every second.
+    pub(crate) fn tick(&mut self) -> anyhow::Result<()> {
+        if !self.is_uninstalled {
+            self.renew()?;
+            self.addresses.announce_again();
+            self.listeners.collect_garbage()?;
+        }
+        Ok(())
+    }
+
+    fn renew(&mut self) -> std::io::Result<()> {
+        self.settings.claims_until = kernel::now().after(CLAIM_SECONDS);
+        self.maps.settings.set(&0, &self.settings)
+    }
+
+    /// Makes the control plane's part of the maps equal to `config`.
+    pub(crate) async fn replace(&mut self, config: Config) -> Result<(), Refused> {
+        let managed = self.listeners.iter().filter(|(_, it)| !it.plan.is_manual());
+        let mut delta = Delta {
+            addresses: self.addresses.managed().map(|address| (address.ip, None)).collect(),
+            listeners: managed.map(|(frontend, _)| (*frontend, None)).collect(),
+        };
+        delta.merge(Config::default().delta_to(&config));
+        self.update(delta, config.seed).await
+    }
+
+    /// Changes the control plane's part of the maps.
+    pub(crate) async fn change(&mut self, delta: Delta) -> Result<(), Refused> {
+        self.update(delta, self.settings.seed).await
+    }
+
+    async fn update(&mut self, mut delta: Delta, seed: u64) -> Result<(), Refused> {
+        // The control plane checks this too, but a mistake would cut the node off.
+        delta.addresses.retain(|address, _| !self.wiring.is_own(*address));
+        delta.listeners.retain(|frontend, listener| match listener {
+            Some(_) if self.wiring.is_own(frontend.address.ip()) => {
+                tracing::warn!(%frontend, "not serving the node's own address");
+                false
+            }
+            Some(_) => true,
+            None => self.listeners.get(*frontend).is_some_and(|it| !it.plan.is_manual()),
+        });
+        let plan = |listener: Arc<Listener>| Installed::new(listener, 0);
+        let edits: Edits =
+            delta.listeners.into_iter().map(|(key, it)| (key, it.map(plan))).collect();
+        self.check(&edits)?;
+        Invalid::check_limit(
+            "addresses",
+            self.addresses.count_after(&delta.addresses),
+            limits::ADDRESSES,
+        )?;
+
+        if seed != self.settings.seed {
+            self.settings.seed = seed;
+            self.renew().map_err(anyhow::Error::from)?;
+        }
+        let touched = delta.addresses.keys().copied().collect();
+        self.addresses.assign(delta.addresses);
+        Ok(self.edit(edits, touched).await?)
+    }
+
+    fn check(&self, edits: &Edits) -> Result<(), Refused> {
+        if self.is_uninstalled {
+            return Err(Refused::Uninstalled);
+        }
+        Ok(self.listeners.check_limits(edits)?)
+    }
+
+    /// Writes listeners, and then the addresses in `touched` and those of the listeners.
+    async fn edit(&mut self, edits: Edits, mut touched: BTreeSet<IpAddr>) -> anyhow::Result<()> {
+        touched.extend(edits.keys().map(|frontend| frontend.address.ip()));
+        // Removals go first, to make room.
+        let (removals, others): (Vec<_>, Vec<_>) =
+            edits.into_iter().partition(|(_, it)| it.is_none());
+        for (frontend, new) in removals.into_iter().chain(others) {
+            let old = self.listeners.get(frontend).map(|installed| &installed.plan);
+            let new_plan = new.as_ref().map(|installed| &installed.plan);
+            // A backend has its entry and its hook before any table names it, and until none does.
+            if let Some(plan) = new_plan {
+                self.paths.add(plan, old, &mut self.wiring).await?;
+            }
+            let dropped = old.map(|old| dropped_backends(old, new_plan)).unwrap_or_default();
+            self.listeners.put(frontend, new)?;
+            if !dropped.is_empty() {
+                self.paths.remove(&dropped)?;
+                self.backends_removed.notify_one();
+            }
+        }
+        self.addresses.sync(touched, &self.listeners, &self.wiring).await?;
+        self.report();
+        Ok(())
+    }
+
+    fn report(&self) {
+        let state = NodeState {
+            node: self.addresses.node_name().to_owned(),
+            links: self.wiring.links().iter().map(ToString::to_string).collect(),
+            announced: self.addresses.owned().map(ToString::to_string).collect(),
+        };
+        self.state.send_if_modified(|current| std::mem::replace(current, state) != *current);
+    }
+
+    /// Removes everything from the node, and changes nothing from then on.
+    pub(crate) async fn uninstall(&mut self) -> anyhow::Result<()> {
+        self.is_uninstalled = true;
+        self.addresses.stop_announcing();
+        self.wiring.forget();
+        remove_all(&self.pins, &self.wiring.netlink).await
+    }
+}
+
+fn dropped_backends(old: &Plan, new: Option<&Plan>) -> Vec<(u64, IpAddr)> {
+    let is_dropped = |key| new.is_none_or(|new| !new.backends.contains_key(key));
+    old.backends
+        .iter()
+        .filter(|(key, _)| is_dropped(*key))
+        .map(|(key, it)| (*key, it.ip()))
+        .collect()
+}
+
+/// Detaches the programs, and removes their pins and the host pair with its routes.
+pub(crate) async fn remove_all(pins: &Pins, netlink: &Netlink) -> anyhow::Result<()> {
+    kernel::detach_all(&pins.links())?;
+    HostPair::remove(netlink).await?;
+    if pins.root().exists() {
+        fs::remove_dir_all(pins.root())?;
+    }
+    tracing::info!("removed the programs, pins and devices");
+    Ok(())
+}

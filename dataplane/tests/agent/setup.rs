@@ -1,0 +1,72 @@
+//! What most tests start from.
+
+use std::{fmt::Debug, io, net::SocketAddr};
+
+use blixt_dataplane::kernel::Maps;
+use blixt_lab::net::{Agent, Family, Host, Network, Server, Shape, listener};
+use blixt_proto::model::{Listener, Protocol};
+
+pub(crate) const PROTOCOLS: [Protocol; 2] = [Protocol::Tcp, Protocol::Udp];
+/// The port of the frontends, and that of the servers.
+pub(crate) const PORT: u16 = 80;
+pub(crate) const TARGET: u16 = 8080;
+
+/// A network whose first node runs the agent. Each node has a pod that serves [`TARGET`].
+pub(crate) struct Lab {
+    pub(crate) agent: Agent,
+    pub(crate) network: Network,
+    pub(crate) pods: [Host; 2],
+    _servers: [Server; 2],
+}
+
+impl Lab {
+    pub(crate) fn new(shape: Shape, arguments: &[&str]) -> Self {
+        let network = Network::new(shape);
+        let pods = network.nodes.each_ref().map(blixt_lab::net::Node::pod);
+        let servers = pods.each_ref().map(|pod| pod.serve(TARGET));
+        Self { agent: Agent::start(&network.nodes[0], arguments), network, pods, _servers: servers }
+    }
+
+    /// The simplest lab, in which address 0 leads to the local pod and address 1 to the other.
+    pub(crate) fn serving() -> Self {
+        let lab = Self::new(Shape::Routed, &[]);
+        lab.serve_each_pod();
+        lab
+    }
+
+    pub(crate) fn serve_each_pod(&self) {
+        self.agent.serve([to(0, &[&self.pods[0]]), to(1, &[&self.pods[1]])].concat());
+    }
+
+    pub(crate) fn maps(&self) -> Maps {
+        Maps::open(&self.agent.pins_from_outside().join("v1")).unwrap()
+    }
+
+    pub(crate) fn drops(&self, reason: &str) -> u64 {
+        self.agent.status().drops[reason]
+    }
+}
+
+/// Listeners on both protocols and families of an address, which lead to `backends`.
+pub(crate) fn to(vip: u8, backends: &[&Host]) -> Vec<Listener> {
+    let make = |(protocol, family): (Protocol, Family)| {
+        let endpoints: Vec<_> = backends.iter().map(|host| host.at(family, TARGET)).collect();
+        listener(protocol, family.vip(vip, PORT), &endpoints)
+    };
+    kinds().map(make).collect()
+}
+
+/// Each protocol in each family.
+pub(crate) fn kinds() -> impl Iterator<Item = (Protocol, Family)> {
+    PROTOCOLS.into_iter().flat_map(|protocol| Family::BOTH.map(|family| (protocol, family)))
+}
+
+/// The frontends of [`to`].
+pub(crate) fn frontends(vip: u8) -> impl Iterator<Item = (Protocol, SocketAddr)> {
+    kinds().map(move |(protocol, family)| (protocol, family.vip(vip, PORT)))
+}
+
+#[track_caller]
+pub(crate) fn error_kind<T: Debug>(result: io::Result<T>) -> io::ErrorKind {
+    result.unwrap_err().kind()
+}

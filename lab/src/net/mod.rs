@@ -1,0 +1,17 @@
+//! Nodes, pods and clients without Kubernetes, for testing real agents with real traffic.
+//!
+//! ```text
+//! far ── router ── switch ── client
+//!                   │  │
+//!               node1  node2 ── pods
+//! ```
+
+mod agent;
+mod pki;
+mod topology;
+mod traffic;
+
+pub use agent::{Agent, listener};
+pub use pki::Pki;
+pub use topology::{Family, Host, Network, Node, Shape};
+pub use traffic::{Connection, Reply, Server, TIMEOUT};

@@ -1,0 +1,255 @@
+//! The hosts, and the three shapes of pod network.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    ops::Deref,
+    sync::atomic::{AtomicU8, Ordering},
+};
+
+use crate::Namespace;
+
+/// What a node's firewall does beside any pod network: it tracks connections, drops the packets
+/// that fit none, and masquerades pods on their way out of the cluster.
+const FIREWALL: &str = "
+table inet node {
+  chain forward { type filter hook forward priority 0; ct state invalid drop; }
+  chain postrouting {
+    type nat hook postrouting priority srcnat;
+    ip saddr 10.244.0.0/16 ip daddr != 10.244.0.0/16 masquerade fully-random
+    ip6 saddr fd00:244::/32 ip6 daddr != fd00:244::/32 masquerade fully-random
+  }
+}";
+
+/// An IP version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// IPv4.
+    V4,
+    /// IPv6.
+    V6,
+}
+
+impl Family {
+    /// Both.
+    pub const BOTH: [Self; 2] = [Self::V4, Self::V6];
+
+    /// One of the addresses on the nodes' link that no host has, with a port.
+    pub fn vip(self, number: u8, port: u16) -> SocketAddr {
+        SocketAddr::new(addresses("99", 200 + number)[self as usize], port)
+    }
+}
+
+/// How pods are joined to their node, and to each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// A veth and a route for each pod, with no address on the node's end, as Calico has.
+    Routed,
+    /// A bridge on each node, and routes between the nodes, as kindnet and kube-router have.
+    Bridge,
+    /// Bridges joined by a VXLAN overlay with a smaller MTU, as Flannel has.
+    Vxlan,
+}
+
+impl Shape {
+    /// Every shape.
+    pub const ALL: [Self; 3] = [Self::Routed, Self::Bridge, Self::Vxlan];
+
+    /// The MTU of its pods.
+    pub fn mtu(self) -> u32 {
+        if self == Self::Vxlan { 1450 } else { 1500 }
+    }
+}
+
+/// A namespace with an address of each family on its `eth0`.
+#[derive(Clone, Debug)]
+pub struct Host {
+    namespace: Namespace,
+    /// What its servers call themselves.
+    pub name: String,
+    addresses: [IpAddr; 2],
+}
+
+impl Deref for Host {
+    type Target = Namespace;
+
+    fn deref(&self) -> &Namespace {
+        &self.namespace
+    }
+}
+
+impl Host {
+    /// Makes a host, and plugs it into a new device `port` of `into`.
+    fn plug(name: &str, into: &Namespace, port: &str, addresses: [IpAddr; 2], alone: bool) -> Self {
+        let host = Self { namespace: quiet_namespace(), name: name.into(), addresses };
+        let ([v4, v6], (bits4, bits6)) = (addresses, if alone { (32, 128) } else { (24, 64) });
+        into.sh(&format!(
+            "ip link add {port} up type veth peer name eth0 netns {}",
+            host.path().display()
+        ));
+        host.sh(&format!(
+            "ip link set eth0 up; ip addr add {v4}/{bits4} dev eth0; ip addr add {v6}/{bits6} dev eth0"
+        ));
+        host
+    }
+
+    /// Its address.
+    pub fn ip(&self, family: Family) -> IpAddr {
+        self.addresses[family as usize]
+    }
+
+    /// Its address with a port.
+    pub fn at(&self, family: Family, port: u16) -> SocketAddr {
+        SocketAddr::new(self.ip(family), port)
+    }
+
+    /// Turns a device's checksum and segmentation offloads off, so that checksums are really
+    /// computed, and checked by whoever gets them.
+    pub fn disable_offloads(&self, device: &str) {
+        self.sh(&format!("ethtool -K {device} tx off rx off tso off gso off"));
+    }
+
+    fn route_by(&self, [v4, v6]: [IpAddr; 2]) {
+        self.sh(&format!(
+            "ip route add default via {v4} dev eth0 onlink; ip route add default via {v6} dev eth0 onlink"
+        ));
+    }
+}
+
+/// A host that has pods.
+#[derive(Debug)]
+pub struct Node {
+    host: Host,
+    number: u8,
+    shape: Shape,
+    pods: AtomicU8,
+}
+
+impl Deref for Node {
+    type Target = Host;
+
+    fn deref(&self) -> &Host {
+        &self.host
+    }
+}
+
+impl Node {
+    /// Adds a pod. Its device on the node has the pod's name.
+    pub fn pod(&self) -> Host {
+        let index = self.pods.fetch_add(1, Ordering::Relaxed);
+        let (name, mtu) = (format!("pod{}-{index}", self.number), self.shape.mtu());
+        let subnet = format!("244.{}", self.number);
+        let is_routed = self.shape == Shape::Routed;
+        let pod = Host::plug(&name, self, &name, addresses(&subnet, 10 + index), is_routed);
+        pod.sh(&format!("ip link set eth0 mtu {mtu}"));
+        if is_routed {
+            let [v4, v6] = pod.addresses;
+            self.sh(&format!(
+                "ip route add {v4} dev {name}; ip route add {v6} dev {name}
+                 ip addr add fe80::1/64 dev {name}; ip link set {name} address ee:ee:ee:ee:ee:ee"
+            ));
+            pod.sh("ip neigh add 169.254.1.1 lladdr ee:ee:ee:ee:ee:ee dev eth0");
+            pod.route_by(["169.254.1.1", "fe80::1"].map(parse));
+        } else {
+            self.sh(&format!("ip link set {name} mtu {mtu} master cni0"));
+            pod.route_by(addresses(&subnet, 1));
+        }
+        pod
+    }
+
+    fn set_up(&self) {
+        let n = self.number;
+        let other = 3 - n;
+        self.sh(&format!(
+            "sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 net.ipv4.conf.all.rp_filter=1
+             nft '{FIREWALL}'"
+        ));
+        if self.shape != Shape::Routed {
+            self.sh(&format!(
+                "ip link add cni0 up address 02:00:00:00:01:0{n} mtu {} type bridge
+                 ip addr add 10.244.{n}.1/24 dev cni0; ip addr add fd00:244:{n}::1/64 dev cni0
+                 sysctl -qw net.bridge.bridge-nf-call-iptables=1 net.bridge.bridge-nf-call-ip6tables=1",
+                self.shape.mtu()
+            ));
+        }
+        if self.shape == Shape::Vxlan {
+            self.sh(&format!(
+                "ip link add overlay up type vxlan id 1 dev eth0 remote 10.99.0.1{other} dstport 4789
+                 ip addr add 10.244.{n}.0/32 dev overlay; ip addr add fd00:244:{n}:1::1/128 dev overlay
+                 ip route add 10.244.{other}.0/24 via 10.244.{other}.0 dev overlay onlink
+                 ip route add fd00:244:{other}::/48 via fd00:244:{other}:1::1 dev overlay onlink"
+            ));
+        } else {
+            self.sh(&format!(
+                "ip route add 10.244.{other}.0/24 via 10.99.0.1{other}
+                 ip route add fd00:244:{other}::/48 via fd00:99::1{other}"
+            ));
+        }
+    }
+}
+
+/// Two nodes, a client on their link, and one behind a router. It has no way out.
+#[derive(Debug)]
+pub struct Network {
+    /// The link: a bridge, with a port named after each host on it.
+    pub switch: Namespace,
+    /// The nodes.
+    pub nodes: [Node; 2],
+    /// A host on the nodes' link.
+    pub client: Host,
+    /// Everyone's default gateway. Its device toward `far` is named so.
+    pub router: Host,
+    /// A host behind the router.
+    pub far: Host,
+}
+
+impl Network {
+    /// Builds the network.
+    pub fn new(shape: Shape) -> Self {
+        let switch = quiet_namespace();
+        switch.sh(
+            "ip link add br0 up type bridge
+             sysctl -qw net.bridge.bridge-nf-call-iptables=0 net.bridge.bridge-nf-call-ip6tables=0",
+        );
+        let join = |name: &str, number| {
+            let host = Host::plug(name, &switch, name, addresses("99", number), false);
+            switch.sh(&format!("ip link set {name} master br0"));
+            host
+        };
+        let router = join("router", 1);
+        let client = join("client", 100);
+        client.route_by(router.addresses);
+        let far = Host::plug("far", &router, "far", addresses("98", 100), false);
+        router.sh("sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1
+             ip addr add 10.98.0.1/24 dev far; ip addr add fd00:98::1/64 dev far");
+        far.route_by(addresses("98", 1));
+        let nodes = [1, 2].map(|number| {
+            let host = join(&format!("node{number}"), 10 + number);
+            host.route_by(router.addresses);
+            let node = Node { host, number, shape, pods: AtomicU8::new(0) };
+            node.set_up();
+            node
+        });
+        Self { switch, nodes, client, router, far }
+    }
+}
+
+/// A namespace whose IPv6 addresses work at once.
+fn quiet_namespace() -> Namespace {
+    let namespace = Namespace::create();
+    namespace.sh("sysctl -qw net.ipv6.conf.default.accept_dad=0 net.ipv6.conf.all.accept_dad=0");
+    namespace
+}
+
+/// Host `number` of the subnet `10.SUBNET`, and of its IPv6 twin.
+fn addresses(subnet: &str, number: u8) -> [IpAddr; 2] {
+    let filler = if subnet.contains('.') { "" } else { ".0" };
+    [
+        format!("10.{subnet}{filler}.{number}"),
+        format!("fd00:{}::{number}", subnet.replace('.', ":")),
+    ]
+    .map(|text| parse(&text))
+}
+
+fn parse(text: &str) -> IpAddr {
+    text.parse().expect("a valid address")
+}
