@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Claim;
 use crate::{
     names::{CONTROLPLANE, GATEWAY_GROUP, OWNED_BY_GATEWAY_LABEL},
-    object::{Gateway, Id, Kind, Labels, Service},
+    object::{Gateway, Id, Kind, Labels, Service, Slice},
     store::{Ref, View},
 };
 
@@ -19,6 +19,8 @@ pub(crate) struct Loan {
     pub(crate) service: Id,
     /// The Service's resourceVersion, if it exists. That is empty offline.
     pub(crate) existing: Option<String>,
+    /// What our EndpointSlices hold. With that here, one that goes missing is a change.
+    endpoints: Vec<IpAddr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,7 +37,12 @@ pub(crate) fn loan(view: &View<'_>, gateway: &Ref<'_, Gateway>) -> (Loan, Vec<Ip
             service.lender.as_ref().filter(|it| it.gateway_uid == gateway.meta.uid)
         {
             let existing = Some(lender.resource_version.clone().unwrap_or_default());
-            return (Loan { service: service.id.clone(), existing }, lender.addresses.clone());
+            let slices = view.children::<Slice>(gateway.id, Kind::EndpointSlice);
+            let endpoints = slices.iter().flat_map(|it| &it.endpoints).map(|it| it.ip).collect();
+            return (
+                Loan { service: service.id.clone(), existing, endpoints },
+                lender.addresses.clone(),
+            );
         }
     }
     let named = |name: &str| Id::new(Kind::Service, &gateway.id.namespace, name);
@@ -43,7 +50,7 @@ pub(crate) fn loan(view: &View<'_>, gateway: &Ref<'_, Gateway>) -> (Loan, Vec<Ip
     if !is_service_name(&service.name) || view.get::<Service>(&service).is_some() {
         service = named(&format!("gateway-{}", gateway.meta.uid));
     }
-    (Loan { service, existing: None }, Vec::new())
+    (Loan { service, existing: None, endpoints: Vec::new() }, Vec::new())
 }
 
 fn is_service_name(name: &str) -> bool {
@@ -95,6 +102,7 @@ impl Loan {
         let slices = borrowed.map(|ip| {
             let labels = [
                 ("kubernetes.io/service-name", name.as_str()),
+                (OWNED_BY_GATEWAY_LABEL, &gateway.id.name),
                 ("endpointslice.kubernetes.io/managed-by", CONTROLPLANE),
             ];
             let name = format!("{name}-{}", family_name(ip).to_lowercase());

@@ -72,11 +72,11 @@ pub(crate) struct Allocation {
     pub(crate) pools: BTreeMap<Id, PoolUse>,
 }
 
-/// `claims` are in order of seniority.
-pub(crate) fn allocate(
+/// `claims` are in order of seniority, and `held` tells what a Gateway has had so far.
+pub(crate) fn allocate<'a>(
     store: &Store,
     claims: &[(&Id, &Claim)],
-    previous: &Allocation,
+    held: impl Fn(&Id) -> Option<&'a Assignment>,
 ) -> Allocation {
     let mut supply = Supply::new(store);
     let mut ledger = Ledger::new(store);
@@ -86,7 +86,7 @@ pub(crate) fn allocate(
         .collect();
 
     let mut holders: Vec<_> =
-        claimants.iter_mut().filter_map(|it| Some((previous.gateways.get(it.id)?, it))).collect();
+        claimants.iter_mut().filter_map(|it| Some((held(it.id)?, it))).collect();
     // Of two Gateways on one address, the one that grew into the other's port has to go.
     holders.sort_by_key(|(held, it)| !it.claim.ports.is_subset(&held.ports));
     for (held, claimant) in holders {

@@ -31,6 +31,8 @@ struct Stale {
     services: BTreeSet<Id>,
     allocation: bool,
     classes: bool,
+    /// What the status of each Gateway that is new to us says that it has.
+    recorded: BTreeMap<Id, Assignment>,
 }
 
 /// What has changed since it was last asked for.
@@ -127,8 +129,7 @@ impl Engine {
             let addresses = mem::take(&mut gateway.recorded);
             if known.is_none() {
                 let recorded = Assignment { addresses, ..Assignment::default() };
-                self.allocation.gateways.insert(id.clone(), recorded);
-                self.stale.allocation = true;
+                self.stale.recorded.insert(id.clone(), recorded);
             }
         }
     }
@@ -136,7 +137,9 @@ impl Engine {
     /// Works out what follows from the objects that were set, and returns whether addresses were
     /// shared out anew.
     pub(crate) fn settle(&mut self) -> bool {
-        let Stale { gateways, services, mut allocation, classes } = mem::take(&mut self.stale);
+        let Stale { gateways, services, mut allocation, classes, recorded } =
+            mem::take(&mut self.stale);
+        allocation |= !recorded.is_empty();
         let mut changed = BTreeSet::new();
         for id in gateways {
             let claim = self.plans.get(&id).map(|plan| plan.claim.clone());
@@ -146,7 +149,7 @@ impl Engine {
             }
         }
         if allocation {
-            changed.append(&mut self.reallocate());
+            changed.append(&mut self.reallocate(&recorded));
         }
 
         let listeners =
@@ -224,10 +227,11 @@ impl Engine {
     }
 
     /// Shares the addresses out again, and returns the Gateways whose assignment changed.
-    fn reallocate(&mut self) -> BTreeSet<Id> {
+    fn reallocate(&mut self, recorded: &BTreeMap<Id, Assignment>) -> BTreeSet<Id> {
         let gateways = self.by_seniority(self.plans.keys());
         let claims: Vec<_> = gateways.into_iter().map(|id| (id, &self.plans[id].claim)).collect();
-        let new = addresses::allocate(&self.store, &claims, &self.allocation);
+        let held = |id: &Id| recorded.get(id).or(self.allocation.gateways.get(id));
+        let new = addresses::allocate(&self.store, &claims, held);
         let old = mem::replace(&mut self.allocation, new);
         let Allocation { gateways, pools } = &self.allocation;
 

@@ -138,7 +138,9 @@ impl Service {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Slice {
-    pub(crate) service: Option<Id>,
+    /// Its Service, or the Gateway if we made it. Ours point at the Gateway, so routing to them
+    /// would loop.
+    pub(crate) owner: Option<Id>,
     pub(crate) ports: Vec<NamedPort>,
     pub(crate) endpoints: Box<[SliceEndpoint]>,
 }
@@ -196,11 +198,15 @@ struct TargetRef {
 impl Slice {
     pub(super) fn parse(id: &Id, metadata: &ObjectMeta, data: &Value) -> Result<Self, Malformed> {
         let SliceDocument { endpoints, ports } = read(data)?;
-        // Our own slices point at a Gateway's address, so routing to them would loop.
+
         let ours = label(metadata, "endpointslice.kubernetes.io/managed-by") == Some(CONTROLPLANE);
-        let service = label(metadata, "kubernetes.io/service-name").filter(|_| !ours);
+        let (kind, key) = if ours {
+            (Kind::Gateway, OWNED_BY_GATEWAY_LABEL)
+        } else {
+            (Kind::Service, "kubernetes.io/service-name")
+        };
         Ok(Self {
-            service: service.map(|name| Id::new(Kind::Service, &id.namespace, name)),
+            owner: label(metadata, key).map(|name| Id::new(kind, &id.namespace, name)),
             ports: ports.unwrap_or_default(),
             endpoints: endpoints.into_iter().flatten().filter_map(EndpointEntry::slim).collect(),
         })

@@ -167,7 +167,7 @@ impl Body {
     pub(crate) fn parents(&self, id: &Id) -> Vec<Id> {
         match self {
             Self::Service(service) => service.lender.iter().map(|it| it.gateway.clone()).collect(),
-            Self::Slice(slice) => slice.service.iter().cloned().collect(),
+            Self::Slice(slice) => slice.owner.iter().cloned().collect(),
             Self::Gateway(it) => vec![Id::global(Kind::GatewayClass, &it.spec.gateway_class_name)],
             Self::ListenerSet(set) => set.parent_ref.target(id).into_iter().collect(),
             Self::Grant(_) => vec![Id::global(Kind::Namespace, &id.namespace)],

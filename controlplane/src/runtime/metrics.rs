@@ -52,7 +52,7 @@ impl Metrics {
             Unit::Seconds,
             programming_duration.clone(),
         );
-        Self {
+        let metrics = Self {
             programming_duration,
             leader: add(registry, "leader", "Whether this replica is the leader"),
             rejected_updates: add(
@@ -84,17 +84,26 @@ impl Metrics {
                 "api_writes",
                 "Writes to the API server, by the kind that they are for",
             ),
+        };
+        // A counter that is born at one hides its first step from `rate`.
+        for kind in Kind::BUILT_IN.into_iter().chain(Kind::CUSTOM) {
+            metrics.errors(kind, "watch");
+            metrics.errors(kind, "parse");
+            if kind.has_status() {
+                metrics.errors(kind, "write");
+                metrics.writes(kind);
+            }
         }
+        metrics
     }
 
-    pub(super) fn error(&self, kind: Kind, step: &str) {
+    pub(super) fn errors(&self, kind: Kind, step: &str) -> Counter {
         self.reconcile_errors
-            .get_or_create(&[("kind", kind.to_string()), ("step", step.into())])
-            .inc();
+            .get_or_create_owned(&[("kind", kind.to_string()), ("step", step.into())])
     }
 
-    pub(super) fn write(&self, kind: Kind) {
-        self.api_writes.get_or_create(&[("kind", kind.to_string())]).inc();
+    pub(super) fn writes(&self, kind: Kind) -> Counter {
+        self.api_writes.get_or_create_owned(&[("kind", kind.to_string())])
     }
 
     pub(super) fn published(&self, generation: u64) {

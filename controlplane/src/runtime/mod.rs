@@ -16,7 +16,10 @@ use std::{collections::BTreeMap, convert::Infallible, net::IpAddr, sync::Arc, ti
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, ResourceExt};
-use tokio::{sync::mpsc, task::JoinSet};
+use tokio::{
+    sync::mpsc,
+    task::{JoinError, JoinSet},
+};
 
 use self::{agents::Agents, events::Events, reconciler::Reconciler};
 pub use self::{
@@ -57,7 +60,7 @@ pub enum Error {
     Seed(#[source] kube::Error),
     /// One of its tasks panicked.
     #[error("a task failed")]
-    Task(#[from] tokio::task::JoinError),
+    Task(#[from] JoinError),
 }
 
 /// Waits to become the leader, and then runs the control plane for as long as it is.
@@ -96,15 +99,16 @@ pub async fn run(
     }
     tokio::select! {
         lost = election.hold() => Err(lost.into()),
-        Some(Err(failure)) = async {
-            // A task returns only once the loop has failed, so that failure is still to come.
-            loop {
-                match tasks.join_next().await {
-                    Some(Ok(())) => {}
-                    other => break other,
-                }
-            }
-        } => Err(failure.into()),
+        Some(failure) = first_failure(tasks) => Err(failure.into()),
+    }
+}
+
+/// A task returns only after the loop has failed, so there is always a failure to wait for.
+async fn first_failure(mut tasks: JoinSet<()>) -> Option<JoinError> {
+    loop {
+        if let Err(failure) = tasks.join_next().await? {
+            return Some(failure);
+        }
     }
 }
 

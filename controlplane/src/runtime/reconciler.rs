@@ -122,7 +122,7 @@ impl Reconciler {
             Input::Written(receipt) => {
                 let id = receipt.id.clone();
                 if receipt.outcome.is_err() {
-                    self.metrics.error(id.kind, "write");
+                    self.metrics.errors(id.kind, "write").inc();
                 }
                 for notice in self.scribe.written(receipt, now) {
                     self.notify(&id, notice);
@@ -198,7 +198,7 @@ impl Reconciler {
         self.scribe.advance(self.fleet.progress(), now);
         let (writes, notices) = self.scribe.review(&self.engine, now);
         for write in writes {
-            self.metrics.write(write.id.kind);
+            self.metrics.writes(write.id.kind).inc();
             self.writer.spawn(write);
         }
         for (id, notice) in notices {

@@ -78,7 +78,8 @@ impl Watcher {
         const CRD: Kind = Kind::CustomResourceDefinition;
         let name = format!("{}.{}", kind.plural(), kind.group());
         let crds = watcher::watch_object(self.api(CRD, "v1"), &name);
-        let mut crds = pin!(persist(CRD.name(), crds, || self.metrics.error(CRD, "watch")));
+        let mut crds =
+            pin!(persist(CRD.name(), crds, || _ = self.metrics.errors(CRD, "watch").inc()));
         let mut objects = pin!(future::pending().left_future());
         let mut current = None;
         loop {
@@ -107,7 +108,8 @@ impl Watcher {
         tracing::info!(%kind, version, "watching");
         let events =
             watcher(self.api(kind, version), watcher::Config::default().page_size(PAGE_SIZE));
-        let mut events = pin!(persist(kind.name(), events, || self.metrics.error(kind, "watch")));
+        let mut events =
+            pin!(persist(kind.name(), events, || _ = self.metrics.errors(kind, "watch").inc()));
         let mut listed = Vec::new();
         while let Some(event) = events.next().await {
             let input = match event {
@@ -138,7 +140,7 @@ impl Watcher {
         let id = Id::of(kind, &metadata);
         let body = Body::parse(&id, &metadata, &data).unwrap_or_else(|error| {
             tracing::warn!(%kind, object = %id, %error, "ignoring a malformed object");
-            self.metrics.error(kind, "parse");
+            self.metrics.errors(kind, "parse").inc();
             Body::malformed(kind, error)
         });
         let object = Object { meta: Meta::from(&metadata), body };

@@ -172,7 +172,7 @@ impl Writer {
 
     async fn lend(&self, lending: &Lending) -> Result<(), Failure> {
         let (Lending::Apply(loan, _) | Lending::Delete(loan)) = lending;
-        let Loan { service, existing } = loan;
+        let Loan { service, existing, .. } = loan;
         let services: Api<Service> = Api::namespaced(self.client.clone(), &service.namespace);
         let Lending::Apply(_, manifests) = lending else {
             let only_ours = Preconditions { resource_version: existing.clone(), uid: None };

@@ -47,7 +47,9 @@ pub(super) fn resolve(
         let target =
             target(view, route.id, service, reference, protocol).map_err(|(reason, why)| {
                 first_reason.get_or_insert(reason);
-                faults.push(why);
+                if !faults.contains(&why) {
+                    faults.push(why);
+                }
             });
         backends.push(Backend { name, weight: reference.weight, target: target.ok() });
     }

@@ -3,6 +3,9 @@
 //! Nothing is queued but names. A write is worked out from the latest state as it is sent, and
 //! only if the object differs, so an idle cluster gets none.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,

@@ -1,0 +1,176 @@
+//! What crosses a limit gets a condition, the rest keep working, and agents are sent nothing that
+//! they would refuse.
+
+use std::net::Ipv4Addr;
+
+use blixt_controlplane::{
+    Id,
+    names::CONTROLLER_NAME,
+    offline::{Translation, Translator},
+};
+use blixt_proto::{limits, model::Config, v1};
+use serde_json::{Value, json};
+
+use crate::{add, items};
+
+struct Cluster(Translator);
+
+impl Cluster {
+    fn new() -> Self {
+        let mut cluster = Self(Translator::default());
+        cluster.add("GatewayClass", "blixt", &json!({ "controllerName": CONTROLLER_NAME }));
+        cluster.add("AddressPool", "lan", &json!({ "addresses": ["198.18.0.0/15"] }));
+        cluster
+    }
+
+    fn add(&mut self, kind: &str, name: &str, spec: &Value) -> Id {
+        add(&mut self.0, json!({ "kind": kind, "metadata": { "name": name }, "spec": spec }))
+    }
+
+    fn gateway(
+        &mut self,
+        name: &str,
+        addresses: usize,
+        listeners: usize,
+        config: Option<&str>,
+    ) -> Id {
+        let listener =
+            |port| json!({ "name": format!("p{port}"), "protocol": "TCP", "port": port });
+        let reference = config
+            .map(|name| json!({ "group": "blixt.dev", "kind": "GatewayConfig", "name": name }));
+        let spec = json!({
+            "gatewayClassName": "blixt",
+            "addresses": vec![json!({}); addresses],
+            "listeners": (1..=listeners).map(listener).collect::<Value>(),
+            "infrastructure": { "parametersRef": reference },
+        });
+        self.add("Gateway", name, &spec)
+    }
+
+    fn route(&mut self, gateway: &str, services: &[&str]) {
+        let backends: Value =
+            services.iter().map(|name| json!({ "name": name, "port": 80 })).collect();
+        let spec =
+            json!({ "parentRefs": [{ "name": gateway }], "rules": [{ "backendRefs": backends }] });
+        self.add("TCPRoute", gateway, &spec);
+    }
+
+    fn service(&mut self, name: &str, endpoints: usize) {
+        self.add("Service", name, &json!({ "ports": [{ "port": 80 }] }));
+        let endpoint = |bits| json!({ "addresses": [Ipv4Addr::from_bits(bits)] });
+        let slice = json!({
+            "kind": "EndpointSlice",
+            "metadata": { "name": name, "labels": { "kubernetes.io/service-name": name } },
+            "ports": [{ "port": 80 }],
+            "endpoints": (0x0a00_0001..0x0b00_0000).take(endpoints).map(endpoint).collect::<Value>(),
+        });
+        add(&mut self.0, slice);
+    }
+
+    fn translate(&mut self) -> Translation {
+        let translation = self.0.translate();
+        Config::try_from(v1::Snapshot::from(&translation.config)).unwrap();
+        translation
+    }
+}
+
+/// The Gateways that are not programmed, with the message. The reason has to be `NoResources`.
+fn unprogrammed(translation: &Translation) -> Vec<String> {
+    let gateways = translation.objects.iter().filter_map(|it| {
+        let condition =
+            items(&it.status["conditions"]).iter().find(|it| it["type"] == "Programmed")?;
+        (condition["status"] != "True").then(|| {
+            assert_eq!(condition["reason"], "NoResources");
+            format!("{}: {}", it.id.name, condition["message"].as_str().unwrap())
+        })
+    });
+    gateways.collect()
+}
+
+#[test]
+fn a_listener_with_too_many_endpoints_keeps_some_of_each_group() {
+    let mut cluster = Cluster::new();
+    cluster.gateway("edge", 1, 1, None);
+    cluster.route("edge", &["huge", "small"]);
+    cluster.service("huge", limits::ENDPOINTS_PER_LISTENER);
+    cluster.service("small", 3);
+    let translation = cluster.translate();
+    let groups = &translation.config.listeners.values().next().unwrap().groups;
+    assert_eq!([groups[0].endpoints.len(), groups[1].endpoints.len()], [4_997, 3]);
+    assert_eq!(
+        unprogrammed(&translation),
+        ["edge: Listener p1 uses only some of its endpoints: the limit is 5000"]
+    );
+
+    cluster.service("small", 0);
+    assert!(unprogrammed(&cluster.translate()).is_empty());
+}
+
+#[test]
+fn the_service_that_grows_past_the_clusters_endpoints_falls_short_until_there_is_room() {
+    let mut cluster = Cluster::new();
+    for (name, listeners, endpoints) in [("first", 1, 1), ("second", 64, 2_047)] {
+        cluster.gateway(name, 1, listeners, None);
+        cluster.route(name, &[name]);
+        cluster.service(name, endpoints);
+    }
+    assert!(unprogrammed(&cluster.translate()).is_empty());
+
+    cluster.service("first", 100);
+    let translation = cluster.translate();
+    let endpoints = translation.config.listeners.values().flat_map(|it| it.endpoints()).count();
+    assert_eq!(endpoints, limits::ENDPOINTS);
+    assert_eq!(
+        unprogrammed(&translation),
+        ["first: Listener p1 uses only some of its endpoints: the cluster's limit is 131072"]
+    );
+
+    cluster.service("second", 1);
+    assert!(unprogrammed(&cluster.translate()).is_empty());
+}
+
+#[test]
+fn a_listener_past_the_limit_is_served_once_another_goes() {
+    let mut cluster = Cluster::new();
+    let full: Vec<_> =
+        (0..16).map(|n| cluster.gateway(&format!("full-{n}"), 16, 64, None)).collect();
+    cluster.translate();
+    cluster.gateway("a-newcomer", 1, 1, None);
+    let translation = cluster.translate();
+    assert_eq!(translation.config.listeners.len(), limits::LISTENERS);
+    assert_eq!(
+        unprogrammed(&translation),
+        ["a-newcomer: Listener p1 is not served: the cluster is at its limit of 16384 listeners"]
+    );
+
+    cluster.0.remove(&full[0]);
+    assert!(unprogrammed(&cluster.translate()).is_empty());
+}
+
+#[test]
+fn a_listener_whose_sources_do_not_fit_is_not_served_unguarded() {
+    let mut cluster = Cluster::new();
+    let sources: Vec<_> = (0..=255).map(|n| format!("10.{n}.0.0/24")).collect();
+    cluster.add("GatewayConfig", "guarded", &json!({ "allowedSources": sources }));
+    cluster.gateway("full", 4, 64, Some("guarded"));
+    cluster.gateway("late", 1, 1, Some("guarded"));
+    cluster.gateway("open", 1, 1, None);
+    let translation = cluster.translate();
+    assert_eq!(translation.config.listeners.len(), 4 * 64 + 1);
+    assert_eq!(
+        unprogrammed(&translation),
+        ["late: Listener p1 is not served: the cluster is at its limit of 65536 allowed sources"]
+    );
+}
+
+#[test]
+fn a_gateway_past_the_limit_gets_no_address() {
+    let mut cluster = Cluster::new();
+    for n in 0..limits::ADDRESSES / 16 {
+        cluster.gateway(&format!("full-{n}"), 16, 1, None);
+    }
+    cluster.gateway("late", 1, 1, None);
+    let translation = cluster.translate();
+    assert_eq!(translation.config.addresses.len(), limits::ADDRESSES);
+    assert_eq!(unprogrammed(&translation), ["late: The cluster is at its limit of 8192 addresses"]);
+}

@@ -1,0 +1,30 @@
+- step: Without a grant it is not told whether the Service exists, and grants for others do not help
+  apply:
+    - kind: UDPRoute
+      metadata: {name: far}
+      spec: {parentRefs: [{name: edge}], rules: [{backendRefs: [{namespace: data, name: dns, port: 53}]}]}
+    - kind: ReferenceGrant
+      metadata: {namespace: data, name: other-kind}
+      spec:
+        from: [{group: gateway.networking.k8s.io, kind: TCPRoute, namespace: default}]
+        to: [{group: "", kind: Service}]
+    - kind: ReferenceGrant
+      metadata: {namespace: data, name: other-service}
+      spec:
+        from: &from [{group: gateway.networking.k8s.io, kind: UDPRoute, namespace: default}]
+        to: [{group: "", kind: Service, name: other}]
+    - kind: ReferenceGrant
+      metadata: {name: wrong-namespace}
+      spec: {from: *from, to: [{group: "", kind: Service}]}
+- step: The grant and the Service arrive
+  apply:
+    - kind: ReferenceGrant
+      metadata: {namespace: data, name: dns}
+      spec: {from: *from, to: [{group: "", kind: Service, name: dns}]}
+    - {kind: Service, metadata: {namespace: data, name: dns}, spec: {ports: [{port: 53, protocol: UDP}]}}
+    - kind: EndpointSlice
+      metadata: {namespace: data, name: dns, labels: {kubernetes.io/service-name: dns}}
+      ports: [{port: 53, protocol: UDP}]
+      endpoints: [{addresses: [10.0.9.1]}]
+- step: Revoking it stops the traffic
+  delete: [ReferenceGrant data/dns]
