@@ -24,7 +24,7 @@ use serde_json::Value;
 
 use crate::{
     Id, Kind, Malformed, Notice,
-    engine::{Engine, Lending, Rollout},
+    engine::{Engine, Lending, Rollout, Verdict},
     object::{self, Body, Meta, Object},
 };
 
@@ -95,6 +95,9 @@ pub struct Translator {
     engine: Engine,
     /// The status that each object came with.
     statuses: BTreeMap<Id, Value>,
+    /// Like a cluster and its agents, these two hear only of what the engine reports as changed.
+    verdicts: BTreeMap<Id, Verdict>,
+    config: Config,
 }
 
 #[derive(Deserialize)]
@@ -144,23 +147,31 @@ impl Translator {
     /// Translates the objects added so far.
     pub fn translate(&mut self) -> Translation {
         self.engine.settle();
-        self.engine.take_changes();
+        let changes = self.engine.take_changes();
+        self.config.apply(changes.delta);
+        for id in changes.objects {
+            let verdict = self.engine.verdict(&id, &Rollout::Offline);
+            self.verdicts.insert(id, verdict);
+        }
+
         let (mut objects, mut generated) = (Vec::new(), Vec::new());
         for (id, observed) in &self.statuses {
-            let verdict = self.engine.verdict(id, &Rollout::Offline);
-            if let Some(Lending::Apply(_, manifests)) = verdict.lending {
-                generated.push(manifests.service);
-                generated.extend(manifests.slices.into_iter().map(|(_, slice)| slice));
+            let Some(Verdict { status: Some(ours), notices, lending, .. }) = self.verdicts.get(id)
+            else {
+                continue;
+            };
+            if let Some(Lending::Apply(_, manifests)) = lending {
+                generated.push(manifests.service.clone());
+                generated.extend(manifests.slices.iter().map(|(_, slice)| slice.clone()));
             }
             let generation = self.engine.store().object(id).map_or(1, |it| it.meta.generation);
-            let Some(ours) = verdict.status else { continue };
             // Merged with nothing, the status of an object that is not ours is nothing.
             if !ours.merge(&Value::Null, generation, None).is_null() {
                 let status = ours.merge(observed, generation, None);
-                objects.push(Outcome { id: id.clone(), status, events: verdict.notices });
+                objects.push(Outcome { id: id.clone(), status, events: notices.clone() });
             }
         }
-        Translation { objects, generated, config: self.engine.config().clone() }
+        Translation { objects, generated, config: self.config.clone() }
     }
 }
 

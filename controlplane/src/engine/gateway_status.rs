@@ -72,7 +72,8 @@ impl Engine {
 
     /// A set whose Gateway is going away must not go on saying that it is programmed.
     fn orphaned_set(&self, id: &Id) -> Option<Status> {
-        let parent = self.store.get::<ListenerSet>(id)?.parent_ref.target(id)?;
+        let set = self.store.get::<ListenerSet>(id).filter(|set| !set.meta.deleting)?;
+        let parent = set.parent_ref.target(id)?;
         let gateway = self.store.get::<Gateway>(&parent).filter(|it| it.meta.guarded)?;
         let class = Id::global(Kind::GatewayClass, &gateway.spec.gateway_class_name);
         let class = self.store.get::<GatewayClassSpec>(&class);

@@ -19,7 +19,7 @@ pub(crate) use self::verdict::{Finalizer, Lending, Rollout, Verdict};
 use crate::{
     addresses::{self, Allocation, Assignment, PoolUse, Source},
     index::Index,
-    object::{Body, Gateway, Id, Kind, Object},
+    object::{Body, Gateway, Id, Kind, ListenerSet, Object},
     store::{Lookup, Store, View},
     translate::{Plan, Port, Served, translate},
 };
@@ -201,8 +201,9 @@ impl Engine {
         self.readers
             .set(id, view.into_lookups().into_iter().filter(|_| self.store.object(id).is_some()));
         if plan.is_none() {
-            // Its class may have come or gone, which matters even without a plan.
-            self.changes.objects.insert(id.clone());
+            // It or its class may have come or gone, which matters even without a plan.
+            let sets = self.store.children::<ListenerSet>(id, Kind::ListenerSet).map(|set| set.id);
+            self.changes.objects.extend(sets.chain([id]).cloned());
         }
         let old = self.plans.get(id);
         if old == plan.as_ref() {

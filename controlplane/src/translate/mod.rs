@@ -86,10 +86,10 @@ struct Parent<'a> {
 
 /// `None` unless the Gateway exists, is of one of our classes, and is not being deleted.
 pub(crate) fn translate(view: &View<'_>, id: &Id) -> Option<Plan> {
-    let gateway = view.get::<Gateway>(id).filter(|gateway| !gateway.meta.deleting)?;
+    let gateway = view.get::<Gateway>(id)?;
     let class = Id::global(Kind::GatewayClass, &gateway.spec.gateway_class_name);
     let class = view.get::<GatewayClassSpec>(&class)?;
-    if class.controller_name != CONTROLLER_NAME {
+    if class.controller_name != CONTROLLER_NAME || gateway.meta.deleting {
         return None;
     }
 

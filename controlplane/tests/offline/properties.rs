@@ -229,7 +229,12 @@ fn incremental_results_equal_a_fresh_translation() {
                     .entry(outcome.id.clone())
                     .and_modify(|it| it["status"] = outcome.status.clone());
             }
-            assert_eq!(json!(incremental), json!(translate(stored.into_values())));
+            let fresh = translate(stored.into_values());
+            // One by one first, so that a failure is short enough to read.
+            for (ours, theirs) in incremental.objects.iter().zip(&fresh.objects) {
+                assert_eq!(ours, theirs);
+            }
+            assert_eq!(incremental, fresh);
         }
     });
 }
