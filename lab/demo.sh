@@ -11,7 +11,9 @@ say() { printf '\n==> %s\n' "$*"; }
 
 # ask tcp|udp: opens one flow from the client host, and prints the pod that answers.
 ask() {
-  on client timeout 2 bash -c "exec 3<>/dev/$1/$address/9000 && echo TEST >&3 && grep -m1 -o '.*}' <&3" |
+  # The TCP server greets first; the UDP server sends one datagram, with no newline.
+  local -A reader=([tcp]='head -2' [udp]='dd count=1 status=none')
+  on client timeout 2 bash -ec "exec 3<>/dev/$1/$address/9000; echo TEST >&3; ${reader[$1]} <&3" |
     sed -n 's/.*"pod":"\([^"]*\)".*/\1/p'
 }
 
