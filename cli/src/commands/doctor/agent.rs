@@ -1,0 +1,247 @@
+//! What agents' own reports say about their health.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use blixt_proto::v1;
+
+use super::{Check, Finding, some_of};
+use crate::commands::records::Frontend;
+
+const OLDEST_KERNEL: (u32, u32) = (6, 1);
+const NEARLY_FULL_PERCENT: u64 = 90;
+const NEARLY_EXPIRED: Duration = Duration::from_hours(7 * 24);
+
+const RESTART: &str = "Delete the agent's pod, or restart the agent.";
+const REISSUE: &str = "The control plane issues the Secret blixt-dataplane-tls. See that it runs; \
+                       if it does, delete that Secret and it makes a new one.";
+
+/// Checks one agent. Only one that is `managed` must have a control plane.
+pub(super) fn examine(
+    status: &v1::Status,
+    listeners: &[v1::ListenerState],
+    managed: bool,
+) -> Vec<Finding> {
+    let check = |name| Check::new(name, &status.node);
+    vec![
+        check("agent").ok(format!("version {}", status.version)),
+        kernel(check("kernel"), &status.kernel),
+        bpffs(check("bpffs"), status),
+        attachments(check("attachments"), status),
+        certificate(check("certificates"), status, SystemTime::now()),
+        configuration(check("configuration"), status, managed),
+        tables(check("tables"), &status.tables),
+        addresses(check("addresses"), status),
+        backends(check("backends"), listeners),
+    ]
+}
+
+/// Checks that agents agree with each other.
+pub(super) fn compare(statuses: &[v1::Status]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let versions: BTreeSet<_> = statuses.iter().map(|status| &status.version).collect();
+    if versions.len() > 1 {
+        findings.push(Check::new("versions", "").warning(
+            format!("agents run {}", some_of(versions).unwrap_or_default()),
+            "Finish the upgrade: `kubectl rollout status daemonset/blixt-dataplane`.",
+        ));
+    }
+    let mut announcers = BTreeMap::<_, Vec<_>>::new();
+    for status in statuses {
+        let announced = status.addresses.iter().filter(|it| !it.announced_on.is_empty());
+        for address in announced.filter_map(|it| it.address.as_ref()) {
+            announcers.entry(&address.ip).or_default().push(status.node.as_str());
+        }
+    }
+    announcers.retain(|_, nodes| nodes.len() > 1);
+    findings.extend(announcers.into_iter().map(|(ip, nodes)| {
+        Check::new("addresses", ip).failed(
+            format!("announced by {}", nodes.join(" and ")),
+            "Reconnect the agent that has lost the control plane, or delete the manual listener \
+             that announces it.",
+        )
+    }));
+    findings
+}
+
+pub(super) fn kernel(check: Check, release: &str) -> Finding {
+    let mut numbers = release.split(|it: char| !it.is_ascii_digit()).map(str::parse::<u32>);
+    let (major, minor) = OLDEST_KERNEL;
+    match (numbers.next(), numbers.next()) {
+        (Some(Ok(a)), Some(Ok(b))) if (a, b) < OLDEST_KERNEL => check.failed(
+            format!("Linux {release} is too old"),
+            format!("Upgrade the node to Linux {major}.{minor} or later."),
+        ),
+        _ => check.ok(format!("Linux {release}")),
+    }
+}
+
+fn bpffs(check: Check, status: &v1::Status) -> Finding {
+    if status.pins_error.is_empty() {
+        return check.ok(format!("pinned in {}", status.pins));
+    }
+    check.failed(&status.pins_error, format!("{RESTART} It pins anew, and this node's flows end."))
+}
+
+fn attachments(check: Check, status: &v1::Status) -> Finding {
+    let uplinks = status.attachments.iter().filter(|it| it.role == "uplink");
+    match some_of(uplinks.map(|it| &it.device)) {
+        Some(uplinks) => check.ok(format!("attached to {uplinks}")),
+        None => check.failed("no uplink has the programs", RESTART),
+    }
+}
+
+fn certificate(check: Check, status: &v1::Status, now: SystemTime) -> Finding {
+    if !status.certificate_error.is_empty() {
+        return check.failed(&status.certificate_error, REISSUE);
+    }
+    if status.certificate_expiry_unix_seconds == 0 {
+        return check.ok("none is configured, so only the socket is served");
+    }
+    // Later than any certificate can say, and still a date that can be printed.
+    let seconds = status.certificate_expiry_unix_seconds.min(253_402_300_799);
+    let expiry = UNIX_EPOCH + Duration::from_secs(seconds);
+    let date = humantime::format_rfc3339(expiry);
+    match expiry.duration_since(now) {
+        Err(_) => check.failed(format!("expired at {date}"), REISSUE),
+        Ok(left) if left < NEARLY_EXPIRED => check.warning(format!("expires at {date}"), REISSUE),
+        Ok(_) => check.ok(format!("valid until {date}")),
+    }
+}
+
+fn configuration(check: Check, status: &v1::Status, managed: bool) -> Finding {
+    let applied = format!("generation {} of term {}", status.generation, status.term);
+    if !status.rejection.is_empty() {
+        return check.failed(
+            format!("the last update was rejected: {}", status.rejection),
+            "Remove the cause that it names. The node serves its previous configuration meanwhile.",
+        );
+    }
+    if status.controlplane_connected {
+        return check.ok(applied);
+    }
+    let remedy = "The control plane must run, and reach this node's port 9874. Its log says why \
+                  it cannot.";
+    if managed || status.term > 0 {
+        check.failed("the control plane is not connected", remedy)
+    } else {
+        check.warning("no control plane has connected, so only manual listeners change", remedy)
+    }
+}
+
+fn tables(check: Check, tables: &[v1::Table]) -> Finding {
+    let past = |percent| {
+        let full = tables.iter().filter(|it| it.used * 100 >= it.capacity * percent);
+        some_of(full.map(|it| format!("{} {}/{}", it.name, it.used, it.capacity)))
+    };
+    let remedy = "Find what fills it with `blixtctl listeners`. For flows, shorten the idle \
+                  timeouts or raise BLIXT_MAX_FLOWS.";
+    match (past(100), past(NEARLY_FULL_PERCENT)) {
+        (Some(full), _) => check.failed(format!("full: {full}"), remedy),
+        (_, Some(nearly)) => check.warning(format!("nearly full: {nearly}"), remedy),
+        _ => check.ok(format!("all under {NEARLY_FULL_PERCENT}% full")),
+    }
+}
+
+fn addresses(check: Check, status: &v1::Status) -> Finding {
+    let all = status.addresses.iter();
+    let owned = all.filter_map(|it| Some((it.address.as_ref()?, &it.announced_on)));
+    let (silent, announced): (Vec<_>, Vec<_>) = owned
+        .filter(|(address, _)| address.owner == status.node)
+        .partition(|(_, device)| device.is_empty());
+    match some_of(silent.iter().map(|(address, _)| &address.ip)) {
+        None => check.ok(format!("announces {}", announced.len())),
+        Some(silent) => check.failed(
+            format!("owns but does not announce {silent}"),
+            "An address must lie in a prefix of the node's uplink, and that link must be up.",
+        ),
+    }
+}
+
+fn backends(check: Check, listeners: &[v1::ListenerState]) -> Finding {
+    let backends = listeners.iter().flat_map(|listener| &listener.backends);
+    let unrouted = backends.filter(|it| it.device.is_empty()).filter_map(|it| it.endpoint.as_ref());
+    if let Some(unrouted) = some_of(unrouted.map(|it| &it.address).collect::<BTreeSet<_>>()) {
+        return check.failed(
+            format!("no route to {unrouted}"),
+            "Repair the pod network: `ip route get` on this node must find each backend.",
+        );
+    }
+    let refusing = listeners.iter().filter(|it| it.refused_share > 0.0).map(|listener| {
+        let Frontend { protocol, address } = listener.frontend.clone().into();
+        format!("{protocol} {address}")
+    });
+    match some_of(refusing) {
+        None => check.ok(format!("{} listeners, all with ready backends", listeners.len())),
+        Some(refusing) => check.warning(
+            format!("flows are refused for want of a ready backend on {refusing}"),
+            "Attach a route, and see that its Services have ready pods: `kubectl describe` the route.",
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::Verdict, *};
+
+    fn check() -> Check {
+        Check::new("test", "node1")
+    }
+
+    #[test]
+    fn kernels_are_compared_by_number() {
+        for (release, verdict) in [
+            ("4.19.0-27-amd64", Verdict::Failed),
+            ("5.15.0", Verdict::Failed),
+            ("6.1.0-rc1", Verdict::Ok),
+            ("10.0", Verdict::Ok),
+        ] {
+            assert_eq!(kernel(check(), release).result, verdict, "{release}");
+        }
+    }
+
+    #[test]
+    fn a_certificate_warns_before_it_expires() {
+        let day = 24 * 3600;
+        let status = v1::Status { certificate_expiry_unix_seconds: 30 * day, ..Default::default() };
+        let on = |days| certificate(check(), &status, UNIX_EPOCH + Duration::from_secs(days * day));
+        assert_eq!(
+            [1, 25, 31].map(|it| on(it).result),
+            [Verdict::Ok, Verdict::Warning, Verdict::Failed]
+        );
+    }
+
+    #[test]
+    fn a_table_warns_before_it_is_full() {
+        let at = |used| tables(check(), &[v1::Table { name: "flows".into(), used, capacity: 100 }]);
+        assert_eq!(
+            [89, 90, 100].map(|it| at(it).result),
+            [Verdict::Ok, Verdict::Warning, Verdict::Failed]
+        );
+    }
+
+    #[test]
+    fn an_address_is_announced_by_its_owner_and_no_other() {
+        let status = |node: &str, announced_on: &str| v1::Status {
+            node: node.into(),
+            addresses: vec![v1::AddressState {
+                address: Some(v1::Address {
+                    ip: "192.0.2.1".into(),
+                    borrowed: false,
+                    owner: "a".into(),
+                }),
+                announced_on: announced_on.into(),
+            }],
+            ..Default::default()
+        };
+        assert_eq!(addresses(check(), &status("a", "")).result, Verdict::Failed);
+        assert_eq!(addresses(check(), &status("b", "")).result, Verdict::Ok);
+        assert!(compare(&[status("a", "eth0"), status("b", "")]).is_empty());
+        assert_eq!(
+            compare(&[status("a", "eth0"), status("b", "eth0")])[0].detail,
+            "announced by a and b"
+        );
+    }
+}

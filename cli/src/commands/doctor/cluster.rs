@@ -1,0 +1,252 @@
+//! What the API server says about Blixt's health.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use blixt_controlplane::{api::AddressPoolStatus, names};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{Node, Secret},
+};
+use kube::{
+    Api, ResourceExt,
+    api::{ApiResource, DynamicObject, ListParams},
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Check, Finding, Verdict, agent, some_of};
+use crate::{
+    cluster::{Cluster, Component, full_name, node_of, why_down},
+    output,
+};
+
+const INSTALL: &str = "Apply Blixt's install.yaml.";
+
+/// Runs every check. One that cannot read what it needs becomes a finding, and the rest go on.
+pub(super) async fn examine(cluster: &Cluster, node: Option<&str>) -> Vec<Finding> {
+    let outcomes = [
+        ("crds", crds(cluster).await),
+        ("controlplane", controlplane(cluster).await.map(|finding| vec![finding])),
+        ("certificates", secrets(cluster).await),
+        ("pools", pools(cluster).await),
+        ("gateways", gateways(cluster).await),
+        ("agent", nodes(cluster, node).await),
+    ];
+    let unread = |name, error| {
+        let remedy = "Run this check as a user who may read those objects.";
+        vec![
+            Check::new(name, "")
+                .warning(format!("not checked: {}", output::causes(&error)), remedy),
+        ]
+    };
+    outcomes
+        .into_iter()
+        .flat_map(|(name, found)| found.unwrap_or_else(|it| unread(name, it)))
+        .collect()
+}
+
+async fn crds(cluster: &Cluster) -> Result<Vec<Finding>> {
+    let gateway_api = ["GatewayClass", "Gateway", "TCPRoute", "UDPRoute", "ReferenceGrant"];
+    let install_gateway_api = "Install Gateway API's CRDs: the standard channel from v1.6 on, or \
+                               the experimental one before that. Then apply install.yaml again.";
+    let mut findings = Vec::new();
+    for (group, needed, remedy) in [
+        (names::GATEWAY_GROUP, &gateway_api[..], install_gateway_api),
+        (names::BLIXT_GROUP, &["AddressPool", "GatewayConfig"], INSTALL),
+    ] {
+        let served = cluster.kinds(group).await?;
+        let missing = needed.iter().filter(|kind| find(&served, kind).is_none());
+        let check = Check::new("crds", group);
+        findings.push(match some_of(missing) {
+            Some(missing) => check.failed(format!("not served: {missing}"), remedy),
+            None => check.ok(format!("serves {}", needed.join(", "))),
+        });
+    }
+    Ok(findings)
+}
+
+async fn controlplane(cluster: &Cluster) -> Result<Finding> {
+    let name = Component::Controlplane.workload();
+    let check = Check::new("controlplane", &name);
+    let Some(deployment) = cluster.api::<Deployment>().get_opt(&name).await? else {
+        return Ok(check.failed(format!("no such Deployment in {}", cluster.namespace), INSTALL));
+    };
+    let kubectl = format!("kubectl -n {}", cluster.namespace);
+    if deployment.spec.and_then(|spec| spec.replicas) == Some(0) {
+        let remedy = format!("`{kubectl} scale deployment/{name} --replicas 1`");
+        return Ok(check.failed("scaled to zero", remedy));
+    }
+    if let Some(ready @ 1..) = deployment.status.and_then(|status| status.ready_replicas) {
+        return Ok(check.ok(format!("{ready} ready")));
+    }
+    let why = cluster.pods(Component::Controlplane, None).await?.iter().find_map(why_down);
+    Ok(check.failed(
+        output::text::join(&["no pod is ready", &why.unwrap_or_default()], ": "),
+        format!("Its log says what it waits for: `{kubectl} logs deployment/{name}`."),
+    ))
+}
+
+/// Asks for metadata only, so that no key is sent. Agents report on their own certificates.
+async fn secrets(cluster: &Cluster) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for name in [names::CA_SECRET, names::DATAPLANE_SECRET, names::ADMIN_SECRET] {
+        let check = Check::new("certificates", name);
+        findings.push(match cluster.api::<Secret>().get_metadata_opt(name).await? {
+            Some(_) => check.ok("the Secret exists"),
+            None => {
+                check.failed("the Secret is missing", "Start the control plane, which makes it.")
+            }
+        });
+    }
+    Ok(findings)
+}
+
+async fn pools(cluster: &Cluster) -> Result<Vec<Finding>> {
+    let kinds = cluster.kinds(names::BLIXT_GROUP).await?;
+    let pools = objects(cluster, &kinds, "AddressPool").await?;
+    if pools.is_empty() {
+        return Ok(vec![Check::new("pools", "").warning(
+            "there is no AddressPool, so Gateways borrow addresses from LoadBalancer Services",
+            "Unless a provider such as MetalLB serves those, create an AddressPool.",
+        )]);
+    }
+    Ok(pools.iter().map(pool).collect())
+}
+
+fn pool(pool: &DynamicObject) -> Finding {
+    let check = Check::new("pools", pool.name_any());
+    let status = AddressPoolStatus::deserialize(&pool.data["status"]).unwrap_or_default();
+    let AddressPoolStatus { generic, assigned, available } = status;
+    if Some(generic.observed_generation) != pool.metadata.generation {
+        check.warning("its status is out of date", "See that the control plane runs.")
+    } else if !generic.useful_error_message.is_empty() {
+        check.failed(generic.useful_error_message, "Correct the pool's spec.")
+    } else if available == 0 {
+        check.warning(
+            format!("exhausted: {assigned} assigned"),
+            "Add addresses, or delete Gateways.",
+        )
+    } else {
+        check.ok(format!("{assigned} assigned, {available} available"))
+    }
+}
+
+/// Blixt's classes, their Gateways, and the routes that Blixt has answered.
+async fn gateways(cluster: &Cluster) -> Result<Vec<Finding>> {
+    let kinds = cluster.kinds(names::GATEWAY_GROUP).await?;
+    let mut classes = objects(cluster, &kinds, "GatewayClass").await?;
+    classes.retain(|class| class.data["spec"]["controllerName"] == names::CONTROLLER_NAME);
+    if classes.is_empty() {
+        let detail = format!("no GatewayClass has the controllerName {}", names::CONTROLLER_NAME);
+        return Ok(vec![Check::new("classes", "").failed(detail, INSTALL)]);
+    }
+    let mut findings = Vec::new();
+    for class in &classes {
+        let fault = fault("classes", "GatewayClass", class, &class.data["status"], &["Accepted"]);
+        findings.push(match fault {
+            Some(fault) => Finding { result: Verdict::Failed, ..fault },
+            None => Check::new("classes", class.name_any()).ok("accepted"),
+        });
+    }
+
+    let mut gateways = objects(cluster, &kinds, "Gateway").await?;
+    gateways.retain(|it| {
+        classes.iter().any(|class| it.data["spec"]["gatewayClassName"] == class.name_any())
+    });
+    let faults = gateways.iter().filter_map(|it| {
+        fault("gateways", "Gateway", it, &it.data["status"], &["Accepted", "Programmed"])
+    });
+    let faults: Vec<_> = faults.collect();
+    if faults.is_empty() {
+        findings.push(Check::new("gateways", "").ok(format!("{} programmed", gateways.len())));
+    }
+    findings.extend(faults);
+
+    for kind in ["TCPRoute", "UDPRoute"] {
+        for route in objects(cluster, &kinds, kind).await? {
+            let parents = route.data["status"]["parents"].as_array().into_iter().flatten();
+            let mut ours = parents.filter(|it| it["controllerName"] == names::CONTROLLER_NAME);
+            let needed = ["Accepted", "ResolvedRefs"];
+            findings.extend(ours.find_map(|status| fault("routes", kind, &route, status, &needed)));
+        }
+    }
+    Ok(findings)
+}
+
+/// The first of the `needed` conditions that is not true. A tenant's mistake is only a warning.
+fn fault(
+    check: &'static str,
+    kind: &str,
+    object: &DynamicObject,
+    status: &Value,
+    needed: &[&str],
+) -> Option<Finding> {
+    let conditions = status["conditions"].as_array().map_or(&[][..], Vec::as_slice);
+    let (name, condition) = needed
+        .iter()
+        .map(|name| {
+            (name, conditions.iter().find(|it| it["type"] == *name).unwrap_or(&Value::Null))
+        })
+        .find(|(_, condition)| condition["status"] != "True")?;
+    let text = |field: &str| condition[field].as_str().unwrap_or_default();
+    let detail = output::text::join(
+        &[&format!("{kind} is not {name}"), text("reason"), text("message")],
+        ": ",
+    );
+    let remedy = if condition["status"] == "False" {
+        format!("Correct what the message names. `kubectl describe {kind}` shows every condition.")
+    } else {
+        "See that the control plane runs.".into()
+    };
+    Some(Check::new(check, full_name(object)).warning(detail, remedy))
+}
+
+/// The nodes whose agent cannot speak for itself.
+async fn nodes(cluster: &Cluster, only: Option<&str>) -> Result<Vec<Finding>> {
+    let pods = cluster.pods(Component::Dataplane, only).await?;
+    if pods.is_empty() {
+        let detail = format!("no agent pod in {}", cluster.namespace);
+        let remedy = "Apply install.yaml. If the DaemonSet blixt-dataplane exists, its Events say \
+                      why it has no pods.";
+        return Ok(vec![Check::new("agent", only.unwrap_or_default()).failed(detail, remedy)]);
+    }
+    let scheduled: BTreeSet<_> = pods.iter().filter_map(node_of).collect();
+    let running: BTreeSet<_> =
+        pods.iter().filter(|it| why_down(it).is_none()).filter_map(node_of).collect();
+
+    let linux = ListParams::default().labels("kubernetes.io/os=linux");
+    let mut findings = Vec::new();
+    for node in Api::<Node>::all(cluster.client.clone()).list(&linux).await? {
+        let name = node.name_any();
+        if only.is_some_and(|only| only != name) || running.contains(name.as_str()) {
+            continue;
+        }
+        if let Some(info) = node.status.and_then(|status| status.node_info) {
+            findings.push(agent::kernel(Check::new("kernel", &name), &info.kernel_version));
+        }
+        if !scheduled.contains(name.as_str()) {
+            findings.push(Check::new("agent", name).warning(
+                "the node has no agent pod",
+                "If it should have one, check the DaemonSet's nodeSelector and Events.",
+            ));
+        }
+    }
+    Ok(findings)
+}
+
+fn find<'a>(kinds: &'a [ApiResource], kind: &str) -> Option<&'a ApiResource> {
+    kinds.iter().find(|served| served.kind == kind)
+}
+
+/// The objects of a kind; none if it is not served, which [`crds`] reports.
+async fn objects(
+    cluster: &Cluster,
+    kinds: &[ApiResource],
+    kind: &str,
+) -> Result<Vec<DynamicObject>> {
+    match find(kinds, kind) {
+        Some(kind) => cluster.objects(kind).await,
+        None => Ok(Vec::new()),
+    }
+}

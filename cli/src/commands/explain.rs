@@ -1,0 +1,151 @@
+//! `blixtctl explain`
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::Result;
+use blixt_proto::{model, v1};
+use serde::Serialize;
+
+use super::{
+    filter,
+    flows::Flow,
+    records::{self, Backend, Frontend, Origin},
+};
+use crate::{
+    output::{
+        self, Format, List, Record,
+        text::{self, Rows},
+    },
+    reach::{Fleet, Options},
+};
+
+/// Stands in for a client's port that is not known: the first dynamic one.
+const SOME_PORT: u16 = 49152;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// tcp or udp.
+    #[arg(value_parser = filter::protocol)]
+    protocol: model::Protocol,
+    /// Where the flow comes from, as IP or IP:PORT.
+    #[arg(value_parser = filter::ip_and_port)]
+    client: (IpAddr, Option<u16>),
+    /// What the client connects to, as IP:PORT.
+    #[arg(value_name = "ADDRESS", value_parser = filter::socket)]
+    frontend: SocketAddr,
+}
+
+pub(super) async fn run(args: Args, reach: &Options, format: Format) -> Result<()> {
+    let Args { protocol, client: (ip, port), frontend: address } = args;
+    if port.is_none() {
+        output::note(format_args!(
+            "Assuming client port {SOME_PORT}. Others may get other backends."
+        ));
+    }
+    let request = v1::ExplainRequest {
+        frontend: Some(model::Frontend { address, protocol }.into()),
+        client: SocketAddr::new(ip, port.unwrap_or(SOME_PORT)).to_string(),
+    };
+    let fleet = Fleet::find(reach).await?;
+    let mut answers = Vec::new();
+    let visit = fleet.visit(async |mut agent| {
+        let answer = agent.client.explain(request.clone()).await?.into_inner();
+        answers.push(Explanation::new(agent.status.node, &request, answer));
+        Ok(())
+    });
+    let failures = visit.await?;
+
+    // The node that has the flow, or else gets its packets, is the one that the reader wants.
+    answers.sort_by_key(|answer| (answer.flow.is_none(), answer.node != answer.owner));
+    if format == Format::Table {
+        answers = fold_agreeing(answers);
+    }
+    let mut list = List::new(format);
+    answers.iter().try_for_each(|answer| list.push(answer))?;
+    list.finish()?;
+    failures.check()
+}
+
+/// Keeps the first of each set of nodes that decide alike, so that a node that differs stands out.
+fn fold_agreeing(answers: Vec<Explanation>) -> Vec<Explanation> {
+    let mut distinct: Vec<Explanation> = Vec::new();
+    for answer in answers {
+        match distinct.iter_mut().find(|first| first.decision() == answer.decision()) {
+            Some(first) => first.agreeing.push(answer.node),
+            None => distinct.push(answer),
+        }
+    }
+    distinct
+}
+
+#[derive(Serialize)]
+struct Explanation {
+    node: String,
+    client: String,
+    #[serde(flatten)]
+    frontend: Frontend,
+    outcome: &'static str,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    reason: String,
+    detail: String,
+    #[serde(flatten)]
+    origin: Origin,
+    manual: bool,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    owner: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    group: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    backend: Option<Backend>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    flow: Option<Flow>,
+    #[serde(skip)]
+    agreeing: Vec<String>,
+}
+
+impl Explanation {
+    fn new(node: String, request: &v1::ExplainRequest, answer: v1::Explanation) -> Self {
+        Self {
+            client: request.client.clone(),
+            frontend: request.frontend.clone().into(),
+            outcome: records::outcome(answer.outcome()),
+            reason: answer.reason,
+            detail: answer.detail,
+            origin: answer.origin.into(),
+            manual: answer.manual,
+            owner: answer.owner,
+            group: answer.group,
+            backend: answer.backend.map(Into::into),
+            flow: answer.flow.map(|flow| Flow::new(&node, flow)),
+            agreeing: Vec::new(),
+            node,
+        }
+    }
+
+    fn decision(&self) -> (&str, &str, Option<&str>) {
+        (self.outcome, &self.reason, self.backend.as_ref().map(|it| it.endpoint.address.as_str()))
+    }
+}
+
+impl Record for Explanation {
+    fn write(&self, rows: &mut Rows) {
+        let Frontend { protocol, address } = &self.frontend;
+        rows.field("Flow", format!("{protocol} {} -> {address}", self.client));
+        rows.field("Node", &self.node);
+        rows.field("Outcome", text::join(&[self.outcome, &self.reason], ": "));
+        rows.field("Why", &self.detail);
+        rows.field("Announced by", &self.owner);
+        rows.field("Gateway", &self.origin.gateway);
+        rows.field("Listener", if self.manual { "(manual)" } else { &self.origin.listener });
+        rows.field("Route", &self.origin.route);
+        rows.field("Group", &self.group);
+        if let Some(Backend { endpoint, device, source, .. }) = &self.backend {
+            rows.field("Backend", &endpoint.address);
+            rows.field("Pod", &endpoint.pod);
+            rows.field("Backend's node", &endpoint.node);
+            rows.field("Leaves by", text::join(&[device, source], " from "));
+        }
+        rows.field("Tracked", self.flow.as_ref().map(Flow::summary).unwrap_or_default());
+        rows.field("Same on", self.agreeing.join(", "));
+    }
+}

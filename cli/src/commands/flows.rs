@@ -1,0 +1,103 @@
+//! `blixtctl flows`
+
+use anyhow::Result;
+use blixt_proto::v1;
+use serde::Serialize;
+
+use super::{
+    filter::FlowFilter,
+    records::{Endpoint, Frontend, Origin, Traffic},
+};
+use crate::{
+    output::{
+        Format, List, Record,
+        text::{self, Rows},
+    },
+    reach::{Fleet, Options},
+};
+
+pub(super) async fn run(filter: FlowFilter, reach: &Options, format: Format) -> Result<()> {
+    let filter = filter.encode()?;
+    let fleet = Fleet::find(reach).await?;
+    let mut list = List::new(format);
+    let visit = fleet.visit(async |mut agent| {
+        let mut pages = agent.client.list_flows(filter.clone()).await?.into_inner();
+        while let Some(page) = pages.message().await? {
+            for flow in page.flows {
+                list.push(&Flow::new(&agent.status.node, flow))?;
+            }
+        }
+        Ok(())
+    });
+    let failures = visit.await?;
+    list.finish()?;
+    failures.check()
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Flow {
+    node: String,
+    client: String,
+    #[serde(flatten)]
+    frontend: Frontend,
+    #[serde(flatten)]
+    origin: Origin,
+    backend: Endpoint,
+    source: String,
+    state: String,
+    idle_seconds: u32,
+    from_client: Traffic,
+    from_backend: Traffic,
+}
+
+impl Flow {
+    pub(super) fn new(node: &str, flow: v1::Flow) -> Self {
+        Self {
+            node: node.into(),
+            client: flow.client,
+            frontend: flow.frontend.into(),
+            origin: flow.origin.into(),
+            backend: flow.backend.unwrap_or_default().into(),
+            source: flow.source,
+            state: flow.state,
+            idle_seconds: flow.idle_seconds,
+            from_client: flow.from_client.into(),
+            from_backend: flow.from_backend.into(),
+        }
+    }
+
+    /// Its state and counters in a line.
+    pub(super) fn summary(&self) -> String {
+        let (state, idle) = (&self.state, text::seconds(self.idle_seconds));
+        format!(
+            "{state}, idle {idle}, in {}, out {}",
+            self.from_client.cell(),
+            self.from_backend.cell()
+        )
+    }
+}
+
+impl Record for Flow {
+    const HEADER: &[&str] = &[
+        "NODE", "PROTO", "CLIENT", "FRONTEND", "GATEWAY", "SOURCE", "BACKEND", "POD", "STATE",
+        "IDLE", "IN", "OUT",
+    ];
+
+    fn write(&self, rows: &mut Rows) {
+        rows.row(&[
+            self.node.as_str(),
+            self.frontend.protocol,
+            &self.client,
+            &self.frontend.address,
+            &self.origin.gateway,
+            &self.source,
+            &self.backend.address,
+            &self.backend.pod,
+            &self.state,
+            &text::seconds(self.idle_seconds),
+            &self.from_client.cell(),
+            &self.from_backend.cell(),
+        ]);
+    }
+}

@@ -1,0 +1,147 @@
+//! `blixtctl listeners`
+
+use anyhow::Result;
+use blixt_proto::v1;
+use serde::Serialize;
+
+use super::{
+    filter::ListenerFilter,
+    records::{Backend, Frontend, Origin, Traffic},
+};
+use crate::{
+    output::{
+        Format, List, Record,
+        text::{self, Rows},
+    },
+    reach::{Fleet, Options},
+};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    filter: ListenerFilter,
+    /// Show a row for each backend. JSON and YAML always have them.
+    #[arg(long)]
+    backends: bool,
+}
+
+pub(super) async fn run(args: Args, reach: &Options, format: Format) -> Result<()> {
+    let filter = args.filter.encode()?;
+    let fleet = Fleet::find(reach).await?;
+    if args.backends {
+        list(&fleet, &filter, format, ByBackend).await
+    } else {
+        list(&fleet, &filter, format, std::convert::identity).await
+    }
+}
+
+async fn list<T: Record>(
+    fleet: &Fleet,
+    filter: &v1::Filter,
+    format: Format,
+    view: impl Fn(Listener) -> T,
+) -> Result<()> {
+    let mut list = List::new(format);
+    let visit = fleet.visit(async |mut agent| {
+        let mut listeners = agent.client.list_listeners(filter.clone()).await?.into_inner();
+        while let Some(listener) = listeners.message().await? {
+            list.push(&view(Listener::new(&agent.status.node, listener)))?;
+        }
+        Ok(())
+    });
+    let failures = visit.await?;
+    list.finish()?;
+    failures.check()
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Listener {
+    node: String,
+    #[serde(flatten)]
+    frontend: Frontend,
+    #[serde(flatten)]
+    origin: Origin,
+    manual: bool,
+    session_affinity: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    allowed_sources: Option<Vec<String>>,
+    idle_timeout_seconds: u32,
+    backends: Vec<Backend>,
+    refused_share: f64,
+    flows_active: u64,
+    flows_opened: u64,
+    from_clients: Traffic,
+    from_backends: Traffic,
+}
+
+impl Listener {
+    fn new(node: &str, state: v1::ListenerState) -> Self {
+        let policy = state.policy.unwrap_or_default();
+        Self {
+            node: node.into(),
+            frontend: state.frontend.into(),
+            origin: state.origin.into(),
+            manual: state.manual,
+            session_affinity: if policy.client_affinity { "ClientIP" } else { "None" },
+            allowed_sources: policy.allowed_sources.map(|sources| sources.prefixes),
+            idle_timeout_seconds: policy.idle_timeout_seconds,
+            backends: state.backends.into_iter().map(Into::into).collect(),
+            refused_share: state.refused_share,
+            flows_active: state.flows_active,
+            flows_opened: state.flows_opened,
+            from_clients: state.from_clients.into(),
+            from_backends: state.from_backends.into(),
+        }
+    }
+}
+
+impl Record for Listener {
+    const HEADER: &[&str] = &[
+        "NODE", "PROTO", "FRONTEND", "GATEWAY", "LISTENER", "ROUTE", "READY", "REFUSED", "FLOWS",
+        "OPENED", "IN", "OUT",
+    ];
+
+    fn write(&self, rows: &mut Rows) {
+        let ready = self.backends.iter().filter(|backend| backend.state() == "ready").count();
+        rows.row(&[
+            self.node.as_str(),
+            self.frontend.protocol,
+            &self.frontend.address,
+            if self.manual { "(manual)" } else { &self.origin.gateway },
+            &self.origin.listener,
+            &self.origin.route,
+            &format!("{ready}/{}", self.backends.len()),
+            &text::percent(self.refused_share),
+            &self.flows_active.to_string(),
+            &self.flows_opened.to_string(),
+            &self.from_clients.cell(),
+            &self.from_backends.cell(),
+        ]);
+    }
+}
+
+#[derive(Serialize)]
+struct ByBackend(Listener);
+
+impl Record for ByBackend {
+    const HEADER: &[&str] = &[
+        "NODE", "PROTO", "FRONTEND", "GROUP", "BACKEND", "POD", "POD-NODE", "STATE", "SHARE",
+        "DEVICE", "SOURCE",
+    ];
+
+    fn write(&self, rows: &mut Rows) {
+        let Listener { node, frontend, backends, refused_share, .. } = &self.0;
+        let listener = [node, frontend.protocol, &frontend.address];
+        for backend in backends {
+            let Backend { endpoint, group, share, device, source } = backend;
+            let who: [&str; 4] = [group, &endpoint.address, &endpoint.pod, &endpoint.node];
+            let how = [backend.state(), &text::percent(*share), device, source];
+            rows.row(&[&listener[..], &who, &how].concat());
+        }
+        if *refused_share > 0.0 {
+            let how = ["refused", &text::percent(*refused_share), "", ""];
+            rows.row(&[&listener[..], &[""; 4], &how].concat());
+        }
+    }
+}

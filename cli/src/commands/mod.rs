@@ -1,0 +1,100 @@
+//! The commands, a module each.
+
+mod doctor;
+mod explain;
+mod filter;
+mod flows;
+mod listeners;
+mod manual;
+mod records;
+mod status;
+mod trace;
+mod translate;
+mod uninstall;
+
+use anyhow::Result;
+use clap::CommandFactory;
+
+use crate::{
+    manifests::Sources,
+    output::{self, Format},
+    reach::{self, Options},
+};
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// Show each agent's attachments, generation, tables and addresses.
+    Status,
+    /// List the listeners in the kernel's maps.
+    Listeners(listeners::Args),
+    /// List the flows in the kernel's maps.
+    Flows(filter::FlowFilter),
+    /// Say where a flow goes, or why it is refused.
+    Explain(explain::Args),
+    /// Watch decisions and drops as they happen.
+    Trace(trace::Args),
+    /// Check the installation, and give a remedy for each fault.
+    Doctor,
+    /// Show the statuses and configuration that manifests would give, without a cluster.
+    Translate(Sources),
+    /// Add or replace manual listeners, from files.
+    Apply(Sources),
+    /// Add or replace a manual listener.
+    Set(manual::Spec),
+    /// Remove manual listeners.
+    Delete(manual::DeleteArgs),
+    /// Stop Blixt, and take it off the nodes and its finalizers off the objects.
+    Uninstall(uninstall::Args),
+    /// Print a shell's completion script.
+    Completions { shell: clap_complete::Shell },
+    // The rest run in pods, whose image has no shell to do these things.
+    /// Join standard input and output to the agent's socket.
+    #[command(hide = true)]
+    Bridge,
+    /// Stop both workloads and remove the finalizers, for uninstall.yaml.
+    #[command(hide = true)]
+    Retire,
+    /// Wait to be terminated, for uninstall.yaml.
+    #[command(hide = true)]
+    Idle,
+}
+
+impl Command {
+    pub(crate) async fn run(self, reach: &Options, format: Format) -> Result<()> {
+        match self {
+            Self::Status => status::run(reach, format).await,
+            Self::Listeners(args) => listeners::run(args, reach, format).await,
+            Self::Flows(filter) => flows::run(filter, reach, format).await,
+            Self::Explain(args) => explain::run(args, reach, format).await,
+            Self::Trace(args) => trace::run(args, reach, format).await,
+            Self::Doctor => doctor::run(reach, format).await,
+            Self::Translate(sources) => translate::run(&sources, format),
+            Self::Apply(sources) => manual::apply(&sources, reach, format).await,
+            Self::Set(spec) => manual::set(spec, reach, format).await,
+            Self::Delete(args) => manual::delete(args, reach, format).await,
+            Self::Uninstall(args) => uninstall::run(args, reach).await,
+            Self::Completions { shell } => completions(shell),
+            Self::Bridge => reach::bridge().await,
+            Self::Retire => uninstall::retire(reach).await,
+            Self::Idle => terminated().await,
+        }
+    }
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    // Buffered, because the generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut crate::Cli::command(), "blixtctl", &mut script);
+    Ok(output::write(&String::from_utf8(script)?)?)
+}
+
+/// Waits for SIGINT or SIGTERM.
+async fn terminated() -> Result<()> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        interrupted = tokio::signal::ctrl_c() => interrupted?,
+        _ = terminate.recv() => {}
+    }
+    Ok(())
+}

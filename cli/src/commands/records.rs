@@ -1,0 +1,127 @@
+//! The parts that several commands' results share.
+//!
+//! Scripts rely on these field names, so they are spelled out here and not derived from the
+//! agent's messages. A name that is unknown is left out; a counter never is.
+
+use blixt_proto::v1;
+use serde::Serialize;
+
+use crate::output::text;
+
+/// What a client connects to.
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Frontend {
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub(super) protocol: &'static str,
+    #[serde(rename = "frontend")]
+    pub(super) address: String,
+}
+
+impl From<Option<v1::Frontend>> for Frontend {
+    fn from(frontend: Option<v1::Frontend>) -> Self {
+        let frontend = frontend.unwrap_or_default();
+        let protocol = match frontend.protocol() {
+            v1::Protocol::Tcp => "TCP",
+            v1::Protocol::Udp => "UDP",
+            v1::Protocol::Unspecified => "",
+        };
+        Self { protocol, address: frontend.address }
+    }
+}
+
+/// The Kubernetes objects behind a listener.
+#[derive(Debug, Serialize)]
+pub(super) struct Origin {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) gateway: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) listener: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) route: String,
+}
+
+impl From<Option<v1::Origin>> for Origin {
+    fn from(origin: Option<v1::Origin>) -> Self {
+        let v1::Origin { gateway, listener, route } = origin.unwrap_or_default();
+        Self { gateway, listener, route }
+    }
+}
+
+/// One place that flows are sent to.
+#[derive(Debug, Serialize)]
+pub(super) struct Endpoint {
+    pub(super) address: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) pod: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) node: String,
+    pub(super) draining: bool,
+}
+
+impl From<v1::Endpoint> for Endpoint {
+    fn from(v1::Endpoint { address, draining, node, pod }: v1::Endpoint) -> Self {
+        Self { address, pod, node, draining }
+    }
+}
+
+/// An endpoint, as one node reaches it.
+#[derive(Debug, Serialize)]
+pub(super) struct Backend {
+    #[serde(flatten)]
+    pub(super) endpoint: Endpoint,
+    pub(super) group: String,
+    pub(super) share: f64,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) device: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) source: String,
+}
+
+impl From<v1::BackendState> for Backend {
+    fn from(backend: v1::BackendState) -> Self {
+        let v1::BackendState { endpoint, group, share, device, source } = backend;
+        Self { endpoint: endpoint.unwrap_or_default().into(), group, share, device, source }
+    }
+}
+
+impl Backend {
+    pub(super) fn state(&self) -> &'static str {
+        match self {
+            _ if self.device.is_empty() => "no-route",
+            _ if self.endpoint.draining => "draining",
+            _ => "ready",
+        }
+    }
+}
+
+/// Counters for one direction.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(super) struct Traffic {
+    packets: u64,
+    bytes: u64,
+}
+
+impl From<Option<v1::Traffic>> for Traffic {
+    fn from(traffic: Option<v1::Traffic>) -> Self {
+        let v1::Traffic { packets, bytes } = traffic.unwrap_or_default();
+        Self { packets, bytes }
+    }
+}
+
+impl Traffic {
+    /// `PACKETS/BYTES`
+    pub(super) fn cell(self) -> String {
+        format!("{}/{}", self.packets, text::bytes(self.bytes))
+    }
+}
+
+/// What happens to a packet.
+pub(super) fn outcome(outcome: v1::Outcome) -> &'static str {
+    match outcome {
+        v1::Outcome::Forwarded => "forwarded",
+        v1::Outcome::Refused => "refused",
+        v1::Outcome::Dropped => "dropped",
+        v1::Outcome::Passed => "passed",
+        v1::Outcome::Unspecified => "unknown",
+    }
+}

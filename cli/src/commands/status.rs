@@ -1,0 +1,121 @@
+//! `blixtctl status`
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use blixt_proto::v1;
+use serde::Serialize;
+
+use crate::{
+    output::{Format, List, Record, text::Rows},
+    reach::{Fleet, Options},
+};
+
+pub(super) async fn run(reach: &Options, format: Format) -> Result<()> {
+    let fleet = Fleet::find(reach).await?;
+    let mut list = List::new(format);
+    let failures = fleet.visit(async |agent| Ok(list.push(&Status::from(agent.status))?)).await?;
+    list.finish()?;
+    failures.check()
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    node: String,
+    version: String,
+    kernel: String,
+    pins: String,
+    control_plane_connected: bool,
+    term: u64,
+    generation: u64,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    rejection: String,
+    links: Vec<String>,
+    attachments: Vec<Attachment>,
+    tables: Vec<Table>,
+    addresses: Vec<Address>,
+    drops: BTreeMap<String, u64>,
+}
+
+#[derive(Serialize)]
+struct Attachment {
+    device: String,
+    role: String,
+    mechanism: String,
+}
+
+#[derive(Serialize)]
+struct Table {
+    name: String,
+    used: u64,
+    capacity: u64,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Address {
+    ip: String,
+    borrowed: bool,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    owner: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    announced_on: String,
+}
+
+impl From<v1::Status> for Status {
+    fn from(status: v1::Status) -> Self {
+        let attachment =
+            |v1::Attachment { device, role, mechanism }| Attachment { device, role, mechanism };
+        let table = |v1::Table { name, used, capacity }| Table { name, used, capacity };
+        let address = |v1::AddressState { address, announced_on }| {
+            let v1::Address { ip, borrowed, owner } = address.unwrap_or_default();
+            Address { ip, borrowed, owner, announced_on }
+        };
+        Self {
+            node: status.node,
+            version: status.version,
+            kernel: status.kernel,
+            pins: status.pins,
+            control_plane_connected: status.controlplane_connected,
+            term: status.term,
+            generation: status.generation,
+            rejection: status.rejection,
+            links: status.links,
+            attachments: status.attachments.into_iter().map(attachment).collect(),
+            tables: status.tables.into_iter().map(table).collect(),
+            addresses: status.addresses.into_iter().map(address).collect(),
+            drops: status.drops.into_iter().collect(),
+        }
+    }
+}
+
+impl Record for Status {
+    fn write(&self, rows: &mut Rows) {
+        let Self { version, kernel, term, generation, .. } = self;
+        rows.field("Node", &self.node);
+        rows.field("Version", format!("{version} on Linux {kernel}"));
+        let link = if self.control_plane_connected { "connected" } else { "not connected" };
+        rows.field("Control plane", link);
+        rows.field("Generation", format!("{generation} of term {term}"));
+        rows.field("Rejected", &self.rejection);
+        rows.field("Pins", &self.pins);
+        rows.fields("Links", &self.links);
+
+        let attachment = |it: &Attachment| format!("{} ({}, {})", it.device, it.role, it.mechanism);
+        rows.fields("Attachments", self.attachments.iter().map(attachment));
+        let table = |it: &Table| format!("{} {}/{}", it.name, it.used, it.capacity);
+        rows.fields("Tables", self.tables.iter().map(table));
+
+        let (owned, others): (Vec<_>, Vec<_>) =
+            self.addresses.iter().partition(|it| !it.announced_on.is_empty());
+        rows.field("Addresses", format!("{} announced here, {} not", owned.len(), others.len()));
+        rows.fields(
+            "Announces",
+            owned.iter().map(|it| format!("{} on {}", it.ip, it.announced_on)),
+        );
+
+        let drops = self.drops.iter().filter(|(_, count)| **count > 0);
+        rows.fields("Drops", drops.map(|(reason, count)| format!("{reason} {count}")));
+    }
+}

@@ -1,0 +1,121 @@
+//! `blixtctl translate`
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use blixt_controlplane::{
+    Kind, names,
+    offline::{Outcome, Translation, Translator},
+};
+use blixt_proto::model::Listener;
+use serde_json::{Value, json};
+
+use crate::{
+    manifests::{Document, Sources},
+    output::{
+        self, Format, Record, note,
+        text::{self, Rows},
+    },
+};
+
+pub(super) fn run(sources: &Sources, format: Format) -> Result<()> {
+    let mut translator = Translator::default();
+    // Every installation has this class, so manifests name it without defining it.
+    translator.add(json!({
+        "apiVersion": format!("{}/v1", names::GATEWAY_GROUP),
+        "kind": "GatewayClass",
+        "metadata": {"name": "blixt"},
+        "spec": {"controllerName": names::CONTROLLER_NAME},
+    }))?;
+    let (mut places, mut ignored) = (BTreeMap::new(), BTreeMap::new());
+    for Document { place, value } in sources.read()? {
+        let kind = format!("{} of {}", word(&value["kind"]), word(&value["apiVersion"]));
+        let Some(id) = translator.add(value).with_context(|| place.clone())? else {
+            ignored.entry(kind).or_insert(place);
+            continue;
+        };
+        if let Some(earlier) = places.insert(id.clone(), place.clone()) {
+            note(format_args!("{place}: {} {id} replaces the one at {earlier}", id.kind));
+        }
+    }
+    // Said once for each kind, since a misspelt one looks just like a foreign one.
+    for (kind, place) in ignored {
+        note(format_args!("{place}: ignored, as Blixt reads no {kind}"));
+    }
+
+    let translation = translator.translate();
+    for outcome in &translation.objects {
+        places.remove(&outcome.id);
+    }
+    for (id, place) in places {
+        let lacks = match id.kind {
+            Kind::Gateway => "a GatewayClass of Blixt's",
+            Kind::TcpRoute | Kind::UdpRoute | Kind::ListenerSet => "a parent that Blixt serves",
+            _ => continue,
+        };
+        note(format_args!("{place}: {} {id} gets no status, for want of {lacks}", id.kind));
+    }
+    Ok(output::print(format, &translation)?)
+}
+
+impl Record for Translation {
+    fn write(&self, rows: &mut Rows) {
+        rows.row(&["KIND", "NAME", "PART", "CONDITION", "STATUS", "REASON", "MESSAGE"]);
+        self.objects.iter().for_each(|outcome| write_outcome(outcome, rows));
+        rows.blank();
+        rows.row(&[
+            "PROTO",
+            "FRONTEND",
+            "GATEWAY",
+            "LISTENER",
+            "ROUTE",
+            "GROUP",
+            "WEIGHT",
+            "ENDPOINTS",
+        ]);
+        self.config.listeners.values().for_each(|listener| write_listener(listener, rows));
+    }
+}
+
+fn write_outcome(Outcome { id, status, events }: &Outcome, rows: &mut Rows) {
+    let (kind, name) = (id.kind.to_string(), id.to_string());
+    let listeners =
+        items(&status["listeners"]).map(|it| (format!("listener/{}", word(&it["name"])), it));
+    let parents =
+        items(&status["parents"]).filter(|it| it["controllerName"] == names::CONTROLLER_NAME);
+    let parents = parents.map(|it| {
+        let [name, section] = ["name", "sectionName"].map(|field| word(&it["parentRef"][field]));
+        (text::join(&["parent", name, section], "/"), it)
+    });
+    for (part, status) in [(String::new(), status)].into_iter().chain(listeners).chain(parents) {
+        for condition in items(&status["conditions"]) {
+            let said = ["type", "status", "reason", "message"].map(|field| word(&condition[field]));
+            rows.row(&[&[&kind, &name, &part].map(String::as_str)[..], &said].concat());
+        }
+    }
+    for event in events.iter().filter(|event| event.warning) {
+        let reason = format!("{:?}", event.reason);
+        rows.row(&[&kind, &name, "event", "Warning", "", &reason, &event.message]);
+    }
+}
+
+fn write_listener(Listener { frontend, origin, groups, .. }: &Listener, rows: &mut Rows) {
+    let (protocol, address) = (frontend.protocol.to_string(), frontend.address.to_string());
+    let listener =
+        [&protocol, &address, &origin.gateway, &origin.listener, &origin.route].map(String::as_str);
+    for group in groups {
+        let [weight, endpoints] = [group.weight.to_string(), group.endpoints.len().to_string()];
+        rows.row(&[&listener[..], &[&group.name, &weight, &endpoints]].concat());
+    }
+    if groups.is_empty() {
+        rows.row(&[&listener[..], &[""; 3]].concat());
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn word(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

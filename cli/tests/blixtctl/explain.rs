@@ -1,0 +1,138 @@
+//! `explain`, held to what real packets do.
+
+use std::{collections::BTreeSet, io::ErrorKind, net::SocketAddr};
+
+use anyhow::ensure;
+use blixt_lab::{
+    eventually,
+    net::{
+        Family::{self, V4},
+        Host, listener,
+    },
+};
+use blixt_proto::model::{
+    BackendGroup,
+    Protocol::{self, Tcp, Udp},
+};
+use serde_json::Value;
+
+use crate::{
+    has_row,
+    rig::{Rig, word},
+};
+
+/// Asks for a prediction, then sends the flow, and checks that it came true. Returns what came true:
+/// the backend, or the outcome and reason.
+#[track_caller]
+fn predict(rig: &Rig, client: &Host, port: u16, protocol: Protocol, to: SocketAddr) -> String {
+    let family = if to.is_ipv4() { Family::V4 } else { Family::V6 };
+    let answer = &rig.records(&format!("explain {protocol} {} {to}", client.at(family, port)))[0];
+    let drops = || rig.agent.status().drops.get(word(&answer["reason"])).copied().unwrap_or(0);
+    let exchange = || client.connect_from(port, protocol, to)?.ask();
+    match word(&answer["outcome"]) {
+        "forwarded" => {
+            let reply = exchange().unwrap_or_else(|error| panic!("{error}: {answer}"));
+            assert_eq!(
+                answer["backend"]["address"],
+                rig.backend_named(&reply.name, family),
+                "{answer}"
+            );
+            assert_eq!(answer["backend"]["source"], reply.peer.ip().to_string(), "{answer}");
+            return reply.name;
+        }
+        "refused" => {
+            let before = drops();
+            assert_eq!(exchange().unwrap_err().kind(), ErrorKind::ConnectionRefused, "{answer}");
+            assert!(drops() > before, "{answer}");
+        }
+        "dropped" => {
+            assert_eq!(protocol, Udp, "a TCP client would wait for its timeout");
+            let (before, connection) = (drops(), client.connect_from(port, protocol, to).unwrap());
+            connection.socket.send(b"?").unwrap();
+            eventually("the drop is counted", || {
+                ensure!(drops() > before, "{answer}");
+                Ok(())
+            });
+            connection.socket.set_nonblocking(true).unwrap();
+            assert_eq!(connection.reply().unwrap_err().kind(), ErrorKind::WouldBlock, "{answer}");
+        }
+        _ => panic!("{answer}"),
+    }
+    format!("{} {}", word(&answer["outcome"]), word(&answer["reason"]))
+}
+
+#[test]
+fn the_backend_that_it_names_is_the_one_that_answers() {
+    let rig = Rig::new();
+    let cases = Family::BOTH.map(|family| [(family, Tcp), (family, Udp)]).concat();
+    rig.agent.serve(cases.iter().map(|&(family, protocol)| {
+        let mut served = listener(protocol, family.vip(1, 80), &rig.backends(family));
+        served.groups[0].weight = 2;
+        served.groups.push(BackendGroup {
+            name: "lab/empty".into(),
+            weight: 1,
+            endpoints: Vec::new(),
+        });
+        served
+    }));
+
+    for (family, protocol) in cases {
+        let fate = |port| predict(&rig, &rig.network.far, port, protocol, family.vip(1, 80));
+        let fates: BTreeSet<_> = (20_000..20_024).map(fate).collect();
+        let turned_away = if protocol == Tcp { "refused no_backend" } else { "dropped no_backend" };
+        assert_eq!(
+            fates,
+            [&rig.pods[0].name, &rig.pods[1].name, turned_away].map(String::from).into()
+        );
+    }
+}
+
+#[test]
+fn the_reason_that_it_gives_is_the_one_that_stops_the_packet() {
+    let rig = Rig::new();
+    rig.network.nodes[0].sh("ip route add unreachable 10.245.0.0/16");
+    let (guarded, unrouted, closed) = (V4.vip(1, 1), V4.vip(1, 2), V4.vip(1, 3));
+    let mut served = [
+        listener(Udp, guarded, &rig.backends(V4)[..1]),
+        listener(Tcp, unrouted, &["10.245.0.1:80".parse().unwrap()]),
+    ];
+    served[0].policy.allowed_sources = Some(vec!["10.98.0.0/24".parse().unwrap()]);
+    rig.agent.serve(served);
+
+    let (client, far) = (&rig.network.client, &rig.network.far);
+    assert_eq!(predict(&rig, far, 20_000, Udp, guarded), rig.pods[0].name);
+    assert_eq!(predict(&rig, client, 20_000, Udp, guarded), "dropped source_denied");
+    assert_eq!(predict(&rig, client, 20_001, Tcp, unrouted), "refused no_route");
+    assert_eq!(predict(&rig, client, 20_002, Tcp, closed), "refused no_listener");
+    assert_eq!(predict(&rig, client, 20_003, Udp, closed), "refused no_listener");
+
+    let node = &rig.network.nodes[0];
+    let (_server, own) = (node.serve(22), node.at(V4, 22));
+    let ran = rig.run(&format!("explain tcp {} {own}", client.ip(V4)));
+    assert!(ran.stderr.contains("Assuming client port"), "{ran:?}");
+    assert!(has_row(&ran.text(), "Outcome: passed"));
+    assert_eq!(client.ask(Tcp, own).unwrap().name, node.name);
+}
+
+#[test]
+fn a_tracked_flow_keeps_the_backend_that_a_new_one_would_not_get() {
+    let rig = Rig::new();
+    let (vip, backends, client) = (V4.vip(1, 80), rig.backends(V4), &rig.network.client);
+    rig.agent.serve([listener(Tcp, vip, &backends[..1])]);
+    let connection = client.connect(Tcp, vip).unwrap();
+    let mut draining = listener(Tcp, vip, &backends);
+    draining.groups[0].endpoints[0].draining = true;
+    rig.agent.serve([draining]);
+
+    let answer: &Value = &rig.records(&format!("explain tcp {} {vip}", connection.address()))[0];
+    assert_eq!(
+        answer["backend"]["address"],
+        rig.backend_named(&connection.ask().unwrap().name, V4)
+    );
+    assert_eq!(answer["backend"]["draining"], true);
+    assert_eq!(
+        [&answer["flow"]["state"], &answer["owner"], &answer["route"]],
+        ["established", "node1", "lab/route"]
+    );
+    assert_eq!(predict(&rig, client, 20_000, Tcp, vip), rig.pods[1].name);
+}
