@@ -6,13 +6,16 @@ mod addresses;
 mod attachment;
 mod authentication;
 mod backends;
+mod blixtctl;
 mod borrowing;
 mod deletion;
 mod install;
+mod monitoring;
 mod parameters;
 mod restarts;
 mod status;
 mod traffic;
+mod uninstall;
 
 use blixt_lab::cluster::Condition;
 

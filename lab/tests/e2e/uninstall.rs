@@ -1,0 +1,120 @@
+//! Both ways to uninstall leave the nodes as they were, and every object deletable.
+
+use std::net::IpAddr;
+
+use anyhow::ensure;
+use blixt_lab::{
+    cluster::{
+        Cluster, Kind, NODES, Tenant, dist,
+        manifest::{self, Manifest, PORT},
+        output,
+    },
+    eventually,
+};
+use blixt_proto::model::Protocol::Udp;
+use serde_json::json;
+
+use crate::{
+    assert_names,
+    blixtctl::{blixtctl, diagnoses},
+};
+
+const CLASS_FINALIZER: &str = "gateway-exists-finalizer.gateway.networking.k8s.io";
+const FOREIGN_FINALIZER: &str = "example.com/keep";
+
+/// Everything of a node's that Blixt may change.
+fn node_state(cluster: &Cluster) -> [String; 2] {
+    let script = "ip -brief link | cut -d' ' -f1; ip rule; ip -6 rule; ip route show table all
+        ip -6 route show table all | grep -v fe80; tc filter show dev eth0 ingress
+        find /sys/fs/bpf -path '*blixt*'";
+    NODES.map(|node| cluster.call(&["on", node, "sh", "-c", script]))
+}
+
+/// Installs Blixt, and serves a Gateway whose TCPRoute also has somebody else's finalizer.
+fn serve(cluster: &Cluster, tenant: &Tenant, pods: &[String]) -> IpAddr {
+    cluster.call(&["install_blixt"]);
+    let [tcp, udp] = manifest::routes("echo", "echo");
+    let tcp = tcp.with("metadata.finalizers", [FOREIGN_FINALIZER]);
+    tenant.apply([tenant.pool(&[tenant.address(1)]), manifest::gateway("echo"), tcp, udp]);
+    let address = tenant.await_address("echo");
+    cluster.client().await_pods(address, pods);
+    assert_names(&finalizers(tenant, Kind::GATEWAY_CLASS, "blixt").to_string(), CLASS_FINALIZER);
+    address
+}
+
+fn finalizers(tenant: &Tenant, kind: Kind, name: &str) -> serde_json::Value {
+    tenant.get(kind, name).unwrap()["metadata"]["finalizers"].clone()
+}
+
+#[test]
+fn either_way_leaves_the_nodes_as_they_were_and_nothing_undeletable() {
+    let cluster = Cluster::start(&[]);
+    let tenant = cluster.tenant_without_pool();
+    let pods = tenant.backend("echo", 2);
+    let foreign: Manifest =
+        manifest::class("foreign").with("spec.controllerName", "example.com/other");
+    tenant.apply([foreign.with("metadata.finalizers", [CLASS_FINALIZER])]);
+    let untouched = node_state(&cluster);
+    for (check, subject) in
+        [("crds", "blixt.dev"), ("controlplane", "blixt-controlplane"), ("agent", "")]
+    {
+        diagnoses(&cluster, "failed", check, subject).unwrap();
+    }
+
+    let assert_removed = |address| {
+        cluster.client().reaches_nothing(address).unwrap();
+        eventually("the nodes are as they were", || {
+            let state = node_state(&cluster);
+            ensure!(state == untouched, "{state:#?}\nwas {untouched:#?}");
+            Ok(())
+        });
+        assert_eq!(finalizers(&tenant, Kind::GATEWAY_CLASS, "foreign"), json!([CLASS_FINALIZER]));
+        assert_eq!(finalizers(&tenant, Kind::TCP_ROUTE, "echo"), json!([FOREIGN_FINALIZER]));
+        tenant.kubectl(&["delete", "--timeout=30s", "gateway/echo", "udproute/echo"]);
+    };
+
+    let address = serve(&cluster, &tenant, &pods);
+    assert_ne!(node_state(&cluster), untouched);
+    let unconfirmed = output(&mut blixtctl(&cluster, "uninstall")).unwrap_err();
+    assert_names(&unconfirmed.to_string(), "--yes");
+    cluster.client().ask(Udp, (address, PORT)).unwrap();
+    output(&mut blixtctl(&cluster, "uninstall --yes")).unwrap();
+    assert!(finalizers(&tenant, Kind::GATEWAY_CLASS, "blixt").is_null());
+    assert_removed(address);
+    output(&mut blixtctl(&cluster, "uninstall --yes")).expect("it can be repeated");
+
+    // The usual mistake comes first: with the workloads gone, the class cannot be deleted.
+    let address = serve(&cluster, &tenant, &pods);
+    cluster.kubectl(&[
+        "-n",
+        "blixt-system",
+        "delete",
+        "deployment/blixt-controlplane",
+        "--cascade=foreground",
+    ]);
+    cluster.kubectl(&["delete", "--wait=false", "gatewayclass/blixt"]);
+    cluster.client().ask(Udp, (address, PORT)).unwrap();
+    let uninstall = dist("uninstall.yaml");
+    cluster.kubectl(&["apply", "-f", &uninstall]);
+    cluster.kubectl(&[
+        "-n",
+        "blixt-uninstall",
+        "rollout",
+        "status",
+        "--timeout=2m",
+        "daemonset/blixt-uninstall",
+    ]);
+    tenant.await_gone(Kind::GATEWAY_CLASS, "blixt");
+    assert_removed(address);
+
+    drop(tenant);
+    cluster.kubectl(&[
+        "delete",
+        "--ignore-not-found",
+        "--timeout=2m",
+        "-f",
+        &uninstall,
+        "-f",
+        &dist("install.yaml"),
+    ]);
+}
