@@ -47,6 +47,7 @@ pub enum Reason {
     InvalidKind,
     InvalidParameters,
     InvalidRouteKinds,
+    ListenerConflict,
     ListenersNotResolved,
     ListenersNotValid,
     NoConflicts,

@@ -47,7 +47,7 @@ pub(super) fn attach<'a>(
                     let Some(port) = listener.port() else { continue };
                     if let Some(holder) = taken.get(&port) {
                         let message = format!("{} {holder} already has {port}", holder.kind);
-                        listener.lose_conflict(Reason::ProtocolConflict, &message);
+                        listener.lose_conflict(Reason::ListenerConflict, &message);
                     } else {
                         taken.insert(port, set.id);
                     }
