@@ -52,14 +52,16 @@ spec:
                 nullable: true
                 type: array
               forwarding:
-                description: How packets reach the backends.
+                description: |-
+                  How packets reach the backends: Nat (the default) or Direct. This release accepts Direct, but
+                  forwards in Nat mode only.
                 enum:
                 - Nat
                 - Direct
                 nullable: true
                 type: string
               sessionAffinity:
-                description: Which flows stay together.
+                description: ClientIP sends all flows of one client address to one endpoint. The default is None.
                 enum:
                 - None
                 - ClientIP

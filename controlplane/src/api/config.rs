@@ -24,11 +24,10 @@ const DURATION: &str = "^([0-9]{1,7}[dhms]){1,4}$";
 )]
 #[serde(rename_all = "camelCase")]
 pub struct GatewayConfigSpec {
-    /// How packets reach the backends: Nat (the default) or Direct. This release accepts Direct,
-    /// but forwards in Nat mode only.
+    /// How packets reach the backends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub forwarding: Option<Forwarding>,
-    /// ClientIP sends all flows of one client address to one endpoint. The default is None.
+    /// Which flows stay together.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session_affinity: Option<SessionAffinity>,
     /// The prefixes that clients may come from. Absent admits all, and an empty list none. A
@@ -50,7 +49,8 @@ pub struct GatewayConfigSpec {
     pub udp_idle_timeout: Option<String>,
 }
 
-/// How packets reach the backends.
+/// How packets reach the backends: Nat (the default) or Direct. This release accepts Direct, but
+/// forwards in Nat mode only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Forwarding {
     /// The receiving node rewrites both source and destination.
@@ -59,7 +59,7 @@ pub enum Forwarding {
     Direct,
 }
 
-/// Which flows stay together.
+/// ClientIP sends all flows of one client address to one endpoint. The default is None.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum SessionAffinity {
     /// Each flow chooses by itself.

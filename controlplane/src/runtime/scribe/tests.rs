@@ -1,9 +1,18 @@
-use serde_json::json;
+use std::time::Duration;
 
-use super::*;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::{Value, json};
+
+use super::{
+    record::{HOLD, SHORTEST_BACKOFF},
+    *,
+};
 use crate::{
-    names::{CONTROLLER_NAME, GATEWAY_EXISTS_FINALIZER},
-    object::{Body, Object},
+    Kind,
+    fleet::GRACE,
+    names::{CONTROLLER_NAME, DATAPLANE_FINALIZER, GATEWAY_EXISTS_FINALIZER},
+    object::{Body, Meta, Object},
+    runtime::write::{Action, Outcome, Step},
 };
 
 /// An engine and a scribe around a map of documents, which stands for the API server.
