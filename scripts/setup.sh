@@ -134,6 +134,8 @@ setup_lab() {
 setup_test() {
   setup_build
   setup_lab
+  { cargo fmt --version && cargo clippy --version; } &>/dev/null ||
+    step "rustfmt and clippy" rustup component add rustfmt clippy
   conda checks shellcheck grpcurl
   expose checks/bin shellcheck grpcurl
   # Newer releases of Debian and Ubuntu package it apart from the server.

@@ -26,8 +26,7 @@ nodes() { find "$STATE" -maxdepth 1 -name 'node?.pid' -printf '%f\n' | cut -d. -
 
 # load_image TAR: imports an image on every node.
 load_image() {
-  local node
-  for node in $(nodes); do on "$node" ctr -n k8s.io images import "$1" >/dev/null || return; done
+  nodes | xargs -P 0 -I NODE "$STATE/run" on NODE ctr -n k8s.io images import "$1" >/dev/null
 }
 
 # load_program BINARY NAME:TAG: imports an image that runs one program, on every node.

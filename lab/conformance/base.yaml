@@ -1,5 +1,6 @@
 # Takes the place of the suite's base manifests, whose HTTP Gateways would never become ready.
-# It holds what the TCP and UDP tests use: three namespaces and a DNS server.
+# It holds what the TCP and UDP tests use: three namespaces and a DNS server. The suite also
+# waits for a ready pod in each namespace.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -55,3 +56,27 @@ spec:
       volumes:
         - name: config
           configMap: {name: coredns}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: idle, namespace: gateway-conformance-app-backend}
+spec:
+  selector:
+    matchLabels: {app: idle}
+  template:
+    metadata:
+      labels: {app: idle}
+    spec:
+      containers: [{name: idle, image: "localhost/pause:lab"}]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: idle, namespace: gateway-conformance-web-backend}
+spec:
+  selector:
+    matchLabels: {app: idle}
+  template:
+    metadata:
+      labels: {app: idle}
+    spec:
+      containers: [{name: idle, image: "localhost/pause:lab"}]

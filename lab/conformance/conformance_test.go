@@ -51,6 +51,7 @@ func TestConformance(t *testing.T) {
 	options := upstream.DefaultOptions(t)
 	options.GatewayClassName = "blixt"
 	options.SkipTests = needHTTP
+	options.CleanupBaseResources = false // The whole cluster goes afterwards.
 	options.BaseManifests = "base.yaml"
 	options.ManifestFS = []fs.FS{&upstream.Manifests, base}
 
