@@ -19,6 +19,8 @@ use crate::{
 const PROBES: u32 = 128;
 /// After this many, a flow that is not established makes way even if it is not spent.
 const PATIENT_PROBES: u32 = 32;
+/// After this many, established flows have nearly every port, and a settled one makes way too.
+const PRESSED_PROBES: u32 = 96;
 
 /// Opens a flow from `client` to the backend with the given key, in place of any it had.
 #[inline(always)]
@@ -77,9 +79,9 @@ fn claim_port(client: &Tuple, backend: &Backend, now: Tick) -> Port {
         is_done: false,
     };
     kernel::repeat(PROBES, |probe| {
+        let fraction = combine(search.hash, probe.into()) >> 32;
         #[expect(clippy::cast_possible_truncation, reason = "scaled to a 16-bit count")]
-        let offset = ((combine(search.hash, probe.into()) >> 32) * u64::from(settings.nat_ports)
-            >> 32) as u16;
+        let offset = ((fraction * u64::from(settings.nat_ports)) >> 32) as u16;
         search.reply.destination_port = Port::new(settings.first_nat_port.wrapping_add(offset));
         search.is_done = search.vacate(probe) && REPLIES.claim(&search.reply, search.client);
         !search.is_done
@@ -108,7 +110,9 @@ impl Search<'_> {
             // Another CPU is about to add the flow, or else it was lost in a race with the sweeper.
             return is_pressed && !self.must_replace && REPLIES.remove(&self.reply);
         };
-        let yields = flow.is_spent(self.now) || is_pressed && flow.state() != State::Established;
+        let yields = flow.is_spent(self.now)
+            || is_pressed && flow.state() != State::Established
+            || probe >= PRESSED_PROBES && !self.must_replace && flow.is_settled(self.now);
         let helps = !self.must_replace || holder.destination == self.client.destination;
         // Copied, as the entry that holds it is the first to go.
         yields && helps && remove(&{ *holder })

@@ -232,6 +232,15 @@ impl Flow {
         }
     }
 
+    /// Whether it is UDP at rest, with each query answered. A resolver that comes back to a port
+    /// leaves such a flow, which cannot be told from an established one.
+    #[inline]
+    pub fn is_settled(&self, now: Tick) -> bool {
+        self.translated.protocol != TCP
+            && self.from_client.packets == self.from_backend.packets
+            && self.silence(now) > Tick::PER_SECOND
+    }
+
     /// Follows a packet from the client; `segment` is `None` for UDP.
     #[inline]
     pub fn follow_client(&mut self, segment: Option<&Segment>) {

@@ -8,4 +8,4 @@ mod namespace;
 mod wait;
 
 pub use namespace::Namespace;
-pub use wait::{eventually, eventually_within};
+pub use wait::{eventually, eventually_within, wait_until};

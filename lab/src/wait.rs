@@ -29,3 +29,11 @@ pub fn eventually_within<T>(
         thread::sleep(pause.clamp(Duration::from_millis(5), Duration::from_millis(500)));
     }
 }
+
+/// Polls `condition` until it holds, and panics after a minute.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    eventually(what, || {
+        condition().then_some(()).ok_or_else(|| anyhow::anyhow!("it does not hold"))
+    });
+}

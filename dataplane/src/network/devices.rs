@@ -54,7 +54,7 @@ impl From<LinkMessage> for Device {
                 LinkAttribute::Mtu(mtu) => device.mtu = mtu,
                 LinkAttribute::Controller(index) => device.controller = Some(index),
                 LinkAttribute::Address(mac) if is_ethernet => {
-                    device.mac = mac.try_into().ok().map(Mac)
+                    device.mac = mac.try_into().ok().map(Mac);
                 }
                 LinkAttribute::LinkInfo(info) => {
                     device.is_bridge = info.contains(&LinkInfo::Kind(InfoKind::Bridge));

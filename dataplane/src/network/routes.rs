@@ -67,7 +67,7 @@ impl From<&RouteMessage> for Parts {
                 RouteAttribute::Oif(ifindex) => parts.ifindex = Some(*ifindex),
                 RouteAttribute::Gateway(address) => parts.gateway = ip(address),
                 RouteAttribute::Via(RouteVia::Inet6(address)) => {
-                    parts.gateway = Some((*address).into())
+                    parts.gateway = Some((*address).into());
                 }
                 RouteAttribute::PrefSource(address) => parts.source = ip(address),
                 RouteAttribute::Metrics(metrics) => {

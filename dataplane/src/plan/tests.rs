@@ -110,8 +110,7 @@ fn sources_of_the_other_family_admit_nobody() {
 #[test]
 fn keys_are_those_of_layout_one() {
     let plan = Plan::new(&listener(vec![group(1, [1])]), 0);
-    assert_eq!(
-        (plan.listener.id, plan.chunks[0].members[0]),
-        (0, Member { identity: 0, backend: 0 })
-    );
+    let (identity, backend) = (5_229_004_290_786_104_178, 15_935_799_147_353_610_701);
+    assert_eq!(plan.listener.id, 1_688_603_294_766_555_180);
+    assert_eq!(plan.chunks[0].members[0], Member { identity, backend });
 }

@@ -2,5 +2,14 @@
 
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod api;
+mod capacity;
+mod moments;
 mod networks;
+mod packets;
+mod policy;
+mod restarts;
 mod setup;
+mod surroundings;
+mod tables;
+mod test_run;

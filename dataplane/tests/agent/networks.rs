@@ -27,34 +27,29 @@ fn every_client_reaches_every_backend(shape: Shape, has_offloads: bool, attach: 
         }
         own_node.disable_offloads(&lab.pods[0].name);
     }
-    let mut failures = Vec::new();
     for client in clients {
         for (backend, vip) in backends.iter().zip(0..) {
             for (protocol, address) in frontends(vip) {
-                let result = client
-                    .connect(protocol, address)
-                    .and_then(|it| exercise(&it, protocol, backend));
-                if let Err(error) = result {
-                    failures.push(format!(
-                        "{} to {} by {protocol} {address}: {error}",
-                        client.name, backend.name
-                    ));
-                }
-                assert!(failures.len() < 4, "{failures:#?}\n{:?}", lab.agent.status().drops);
+                let reached =
+                    client.connect(protocol, address).and_then(|it| exercise(&it, protocol, shape));
+                let reached = reached.unwrap_or_else(|error| error.to_string());
+                assert_eq!(reached, backend.name, "from {} by {protocol} {address}", client.name);
             }
         }
     }
-    assert!(failures.is_empty(), "{failures:#?}\n{:?}", lab.agent.status().drops);
 }
 
-fn exercise(connection: &Connection, protocol: Protocol, backend: &Host) -> io::Result<()> {
-    assert_eq!(connection.ask()?.name, backend.name);
+fn exercise(connection: &Connection, protocol: Protocol, shape: Shape) -> io::Result<String> {
+    let name = connection.ask()?.name;
+    let echo =
+        if shape == Shape::Vxlan { Connection::echo_over_narrow_path } else { Connection::echo };
     match protocol {
-        Protocol::Tcp => connection.echo(256 << 10),
-        Protocol::Udp => [1400, 3000, LARGEST_DATAGRAM]
-            .into_iter()
-            .try_for_each(|len| connection.echo_over_any_path(len)),
+        Protocol::Tcp => connection.echo(256 << 10)?,
+        Protocol::Udp => {
+            [1400, 3000, LARGEST_DATAGRAM].into_iter().try_for_each(|len| echo(connection, len))?;
+        }
     }
+    Ok(name)
 }
 
 #[test]

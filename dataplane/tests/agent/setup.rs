@@ -1,9 +1,20 @@
 //! What most tests start from.
 
-use std::{fmt::Debug, io, net::SocketAddr};
+use std::{
+    fmt::Debug,
+    io,
+    net::SocketAddr,
+    panic::{self, AssertUnwindSafe},
+    sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+    thread,
+    time::{Duration, Instant},
+};
 
 use blixt_dataplane::kernel::Maps;
-use blixt_lab::net::{Agent, Family, Host, Network, Server, Shape, listener};
+use blixt_lab::{
+    eventually,
+    net::{Agent, Family, Host, Network, Server, Shape, listener},
+};
 use blixt_proto::model::{Listener, Protocol};
 
 pub(crate) const PROTOCOLS: [Protocol; 2] = [Protocol::Tcp, Protocol::Udp];
@@ -69,4 +80,50 @@ pub(crate) fn frontends(vip: u8) -> impl Iterator<Item = (Protocol, SocketAddr)>
 #[track_caller]
 pub(crate) fn error_kind<T: Debug>(result: io::Result<T>) -> io::ErrorKind {
     result.unwrap_err().kind()
+}
+
+/// Runs `disturb` while a client keeps using open flows and opening new ones, and checks that none
+/// of that failed. `disturb` gets a function that waits for one more full round of the traffic.
+pub(crate) fn under_load(
+    client: &Host,
+    vips: &[u8],
+    keeps_flows: bool,
+    disturb: impl FnOnce(&dyn Fn()),
+) {
+    let frontends: Vec<_> = vips.iter().copied().flat_map(frontends).collect();
+    let kept = frontends.iter().filter(|_| keeps_flows).map(|(protocol, address)| {
+        let connection = client.connect(*protocol, *address).unwrap();
+        (connection.ask().unwrap(), connection)
+    });
+    let kept: Vec<_> = kept.collect();
+    let (rounds, is_running) = (AtomicU32::new(0), AtomicBool::new(true));
+    thread::scope(|scope| {
+        let load = scope.spawn(|| {
+            let start = Instant::now();
+            while is_running.load(Relaxed) && start.elapsed() < Duration::from_mins(2) {
+                for (first, connection) in &kept {
+                    assert_eq!(connection.ask().unwrap(), *first);
+                }
+                for (protocol, address) in &frontends {
+                    client.ask(*protocol, *address).unwrap();
+                }
+                rounds.fetch_add(1, Relaxed);
+            }
+        });
+        let next_round = || {
+            let goal = rounds.load(Relaxed) + 2;
+            eventually("the traffic goes on", || {
+                assert!(!load.is_finished(), "the traffic failed");
+                anyhow::ensure!(rounds.load(Relaxed) >= goal);
+                Ok(())
+            });
+        };
+        let result = panic::catch_unwind(AssertUnwindSafe(|| {
+            next_round();
+            disturb(&next_round);
+            next_round();
+        }));
+        is_running.store(false, Relaxed);
+        result.unwrap_or_else(|panic| panic::resume_unwind(panic));
+    });
 }

@@ -71,7 +71,7 @@ fn a_udp_query_is_spent_soon_after_its_answer_and_a_conversation_is_not() {
 fn one_address_holds_the_configured_flows_and_leaves_room_for_another() {
     let capacity = i32::try_from(Usage::capacity_for(1000)).unwrap();
     let limit = |usage: fn(i32) -> Usage| {
-        (0..).find(|held| !usage(*held).admits((capacity - held).into())).unwrap()
+        (0..capacity).find(|held| !usage(*held).admits((capacity - held).into())).unwrap()
     };
     assert_eq!(limit(|flows| Usage { flows, unconfirmed: 0 }), 1000);
     assert_eq!(limit(|flows| Usage { flows, unconfirmed: flows }), capacity / 3);

@@ -7,11 +7,13 @@
 //! ```
 
 mod agent;
+mod frames;
 mod pki;
 mod topology;
 mod traffic;
 
 pub use agent::{Agent, listener};
+pub use frames::{Wire, frame};
 pub use pki::Pki;
 pub use topology::{Family, Host, Network, Node, Shape};
 pub use traffic::{Connection, Reply, Server, TIMEOUT};

@@ -78,8 +78,15 @@ impl Deref for Host {
 }
 
 impl Host {
-    /// Makes a host, and plugs it into a new device `port` of `into`.
-    fn plug(name: &str, into: &Namespace, port: &str, addresses: [IpAddr; 2], alone: bool) -> Self {
+    /// Makes a host, and plugs it into a new device `port` of `into`. One that is `alone` has no
+    /// neighbours in its prefix.
+    pub fn plug(
+        name: &str,
+        into: &Namespace,
+        port: &str,
+        addresses: [IpAddr; 2],
+        alone: bool,
+    ) -> Self {
         let host = Self { namespace: quiet_namespace(), name: name.into(), addresses };
         let ([v4, v6], (bits4, bits6)) = (addresses, if alone { (32, 128) } else { (24, 64) });
         into.sh(&format!(

@@ -178,18 +178,18 @@ impl Connection {
             })?;
         } else {
             self.socket.send(&sent)?;
-            let len = (&self.socket).read(&mut received)?;
-            received.truncate(len);
+            // One of another length is a late answer to an earlier call.
+            while (&self.socket).read(&mut received)? != len {}
         }
         if received == sent { Ok(()) } else { Err(io::Error::other("the echo differs")) }
     }
 
-    /// Like [`Connection::echo`] for UDP, but sends again when told that the path is narrower. The
-    /// datagram that finds this out is lost, as it is at any router.
-    pub fn echo_over_any_path(&self, len: usize) -> io::Result<()> {
-        match self.echo(len) {
-            Err(error) if error.raw_os_error() == Some(nix::libc::EMSGSIZE) => self.echo(len),
-            other => other,
-        }
+    /// Like [`Connection::echo`] for UDP, where either end may have to learn the path's MTU first.
+    /// The datagram by which it does is lost, as it is at any router.
+    pub fn echo_over_narrow_path(&self, len: usize) -> io::Result<()> {
+        self.socket.set_read_timeout(Some(Duration::from_millis(200)))?;
+        let early = self.echo(len).or_else(|_| self.echo(len));
+        self.socket.set_read_timeout(Some(TIMEOUT))?;
+        early.or_else(|_| self.echo(len))
     }
 }

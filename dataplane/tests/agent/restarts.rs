@@ -1,0 +1,167 @@
+//! The agent comes and goes, and the traffic does not notice.
+
+use std::{collections::BTreeSet, fs, process::Command};
+
+use blixt_lab::{
+    net::{Family, Shape},
+    wait_until,
+};
+use blixt_proto::{model::Protocol::Tcp, v1};
+use nix::sys::signal::Signal;
+
+use crate::{
+    setup::{Lab, PORT, frontends, to, under_load},
+    test_run::programs,
+};
+
+/// What a command says when it fails.
+#[track_caller]
+fn failure(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(!output.status.success());
+    String::from_utf8(output.stderr).unwrap()
+}
+
+fn restarts_lose_nothing(attach: &str) {
+    let arguments = ["--attach", attach];
+    let mut lab = Lab::new(Shape::Bridge, &arguments);
+    lab.serve_each_pod();
+    let client = lab.network.client.clone();
+    under_load(&client, &[0, 1], true, |next_round| {
+        for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+            let before: BTreeSet<_> =
+                programs(&lab).iter().map(aya::programs::ProgramInfo::id).collect();
+            assert_eq!(lab.agent.stop(signal).success(), signal == Signal::SIGTERM);
+            client.sh("ip neigh flush all");
+            next_round();
+            lab.agent.restart(&arguments);
+            next_round();
+            lab.serve_each_pod();
+            wait_until("no old program is left", || {
+                programs(&lab).iter().all(|it| !before.contains(&it.id()))
+            });
+        }
+    });
+}
+
+#[test]
+fn restarts_lose_nothing_with_tcx_where_there_is_one() {
+    restarts_lose_nothing("auto");
+}
+
+#[test]
+fn restarts_lose_nothing_with_the_older_tc() {
+    restarts_lose_nothing("netlink");
+}
+
+#[test]
+fn what_was_removed_meanwhile_goes_with_the_first_snapshot_and_manual_listeners_stay() {
+    let mut lab = Lab::serving();
+    let listeners = to(2, &[&lab.pods[1]])
+        .iter()
+        .map(|it| v1::ManualListener { listener: Some(it.into()), announce: true })
+        .collect();
+    lab.agent
+        .debug(async |client| client.set_listeners(v1::SetListenersRequest { listeners }).await)
+        .unwrap();
+    lab.agent.stop(Signal::SIGKILL);
+    lab.agent.restart(&[]);
+    lab.agent.serve(to(1, &[&lab.pods[0]]));
+    for (vip, pod) in [(1, 0), (2, 1)] {
+        for (protocol, address) in frontends(vip) {
+            assert_eq!(lab.network.client.ask(protocol, address).unwrap().name, lab.pods[pod].name);
+        }
+    }
+    let maps = lab.maps();
+    assert_eq!(maps.listeners.entries().unwrap().len(), 8);
+    assert_eq!(maps.backends.entries().unwrap().len(), 8);
+    assert_eq!(maps.addresses.entries().unwrap().len(), 4);
+}
+
+#[test]
+fn flows_move_to_a_table_of_another_size() {
+    let mut lab = Lab::serving();
+    let open = |(protocol, address)| {
+        let connection = lab.network.client.connect(protocol, address).unwrap();
+        (connection.ask().unwrap(), connection)
+    };
+    let connections: Vec<_> = frontends(1).flat_map(|it| [it; 50]).map(open).collect();
+    lab.agent.stop(Signal::SIGTERM);
+    assert!(
+        failure(lab.agent.command().args(["--max-flows", "100"]))
+            .contains("too low for the 200 flows")
+    );
+    for flows in [50_000, 1000] {
+        lab.agent.restart(&["--max-flows", &flows.to_string()]);
+        assert_eq!(lab.maps().flows.capacity(), flows + flows / 8);
+        for (first, connection) in &connections {
+            assert_eq!(connection.ask().unwrap(), *first);
+        }
+        lab.agent.stop(Signal::SIGTERM);
+    }
+}
+
+#[test]
+fn maps_of_another_layout_are_refused_while_the_old_programs_forward() {
+    let mut lab = Lab::serving();
+    let client = lab.network.client.clone();
+    lab.agent.stop(Signal::SIGTERM);
+    let in_pins = |script: &str| {
+        let script = format!("cd {} && {script}", lab.agent.pins().display());
+        assert!(lab.agent.beside("sh").args(["-c", &script]).status().unwrap().success());
+    };
+    under_load(&client, &[0, 1], true, |next_round| {
+        in_pins("mv v1 v2");
+        assert!(
+            failure(&mut lab.agent.command()).contains("v2 holds maps of a layout that this agent")
+        );
+        next_round();
+        in_pins("mv v2 v1 && mv v1/BACKENDS v1/kept && mv v1/USAGE v1/BACKENDS");
+        assert!(failure(&mut lab.agent.command()).contains("BACKENDS has another layout"));
+    });
+}
+
+#[test]
+fn an_agent_that_cannot_load_or_attach_exits_with_the_reason() {
+    let mut lab = Lab::serving();
+    assert!(failure(&mut lab.agent.command()).contains("a running agent holds"));
+    lab.agent.stop(Signal::SIGTERM);
+    let says = |command: &mut Command, expected: &str| {
+        let message = failure(command);
+        assert!(message.contains(expected), "{message}");
+    };
+    says(lab.agent.command().args(["--interface", "eth7"]), "cannot attach to \"eth7\"");
+    says(
+        lab.agent.command().env_remove("BLIXT_NODE_ADDRESS"),
+        "give --node-address or --interface",
+    );
+
+    // The right sizes in the wrong kind of map get as far as the verifier.
+    let script = format!("cd {}/v1 && rm EVENTS && mv TRACE EVENTS", lab.agent.pins().display());
+    assert!(lab.agent.beside("sh").args(["-c", &script]).status().unwrap().success());
+    let message = failure(&mut lab.agent.command());
+    assert!(message.contains("cannot load program blixt_uplink"), "{message}");
+    assert!(message.contains("cannot pass map_type 2 into func bpf_ringbuf_output"), "{message}");
+    lab.network.client.ask(Tcp, Family::V4.vip(0, PORT)).unwrap();
+}
+
+#[test]
+fn cleanup_leaves_the_node_as_it_was() {
+    for attach in ["auto", "netlink"] {
+        let mut lab = Lab::new(Shape::Routed, &["--attach", attach]);
+        lab.serve_each_pod();
+        let ids: Vec<_> = programs(&lab).iter().map(aya::programs::ProgramInfo::id).collect();
+        assert!(fs::exists(lab.agent.pins_from_outside()).unwrap());
+        lab.agent.stop(Signal::SIGTERM);
+        assert!(lab.agent.command().arg("cleanup").output().unwrap().status.success());
+        assert!(
+            !lab.agent.beside("test").arg("-e").arg(lab.agent.pins()).status().unwrap().success()
+        );
+        let state = lab.network.nodes[0]
+            .sh("ip link; ip -4 route; ip -6 route; tc filter show dev eth0 ingress");
+        assert!(!state.contains("blixt"), "{state}");
+        wait_until("the programs are unloaded", || {
+            aya::programs::loaded_programs().flatten().all(|it| !ids.contains(&it.id()))
+        });
+    }
+}
