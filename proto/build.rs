@@ -4,8 +4,12 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
-const SCHEMAS: &[&str] =
-    &["blixt/v1/dataplane.proto", "blixt/v1/debug.proto", "backends/backends.proto"];
+const SCHEMAS: &[&str] = &[
+    "blixt/v1/dataplane.proto",
+    "blixt/v1/debug.proto",
+    "blixt/v1/handover.proto",
+    "backends/backends.proto",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=blixt");

@@ -1,5 +1,7 @@
 //! What an agent can hold. The control plane keeps within these, and agents size their maps by them.
 
+/// Nodes in a cluster.
+pub const NODES: usize = 5_000;
 /// Addresses in a cluster.
 pub const ADDRESSES: usize = 8_192;
 /// Listeners in a cluster, counted once for each address that they are served on.

@@ -125,6 +125,23 @@ pub struct Policy {
     /// `None` selects the protocol's default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_timeout_seconds: Option<u32>,
+    /// How new flows reach their backends.
+    #[serde(skip_serializing_if = "is_default")]
+    pub forwarding: Forwarding,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// How flows reach their backends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Forwarding {
+    /// The node that gets a packet rewrites its source and destination.
+    #[default]
+    Nat,
+    /// The backend's node rewrites the destination alone, and replies leave from there.
+    Direct,
 }
 
 /// An address that listeners are served on.
@@ -135,9 +152,37 @@ pub struct Address {
     /// Another provider handed it out and may use its other ports.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub borrowed: bool,
-    /// The node that answers ARP and NDP for it; `None` when the network does the announcing.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub owner: Option<String>,
+    /// One of the nodes on its link is to answer ARP and NDP for it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub announce: bool,
+}
+
+/// The nodes that run an agent. They settle among themselves which announces each address.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Cluster {
+    /// The nodes by their names.
+    pub peers: BTreeMap<String, Peer>,
+    /// Signs what they tell each other.
+    pub key: Key,
+}
+
+/// A node that runs an agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Peer {
+    /// The address that its agent listens on.
+    pub address: IpAddr,
+    /// It announces an address only while no other node can.
+    pub excluded: bool,
+}
+
+/// A secret, which is left out of logs.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Key(pub [u8; 16]);
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Key(..)")
+    }
 }
 
 /// Whether `ip` can name one host on a network, as frontends and endpoints must.
@@ -158,6 +203,8 @@ pub struct Config {
     pub addresses: BTreeMap<IpAddr, Address>,
     /// The listeners.
     pub listeners: BTreeMap<Frontend, Arc<Listener>>,
+    /// The nodes.
+    pub cluster: Cluster,
 }
 
 /// A change to a [`Config`]. `None` removes an entry.
@@ -167,14 +214,17 @@ pub struct Delta {
     pub addresses: BTreeMap<IpAddr, Option<Address>>,
     /// Listeners that changed.
     pub listeners: BTreeMap<Frontend, Option<Arc<Listener>>>,
+    /// All the nodes, if any changed.
+    pub cluster: Option<Cluster>,
 }
 
 impl Config {
-    /// The change that turns this configuration's addresses and listeners into those of `target`.
+    /// The change that turns this configuration into `target`, but for the seed.
     pub fn delta_to(&self, target: &Self) -> Delta {
         Delta {
             addresses: changes(&self.addresses, &target.addresses),
             listeners: changes(&self.listeners, &target.listeners),
+            cluster: (self.cluster != target.cluster).then(|| target.cluster.clone()),
         }
     }
 
@@ -182,19 +232,23 @@ impl Config {
     pub fn apply(&mut self, delta: Delta) {
         patch(&mut self.addresses, delta.addresses);
         patch(&mut self.listeners, delta.listeners);
+        if let Some(cluster) = delta.cluster {
+            self.cluster = cluster;
+        }
     }
 }
 
 impl Delta {
     /// Whether it changes nothing.
     pub fn is_empty(&self) -> bool {
-        self.addresses.is_empty() && self.listeners.is_empty()
+        self.addresses.is_empty() && self.listeners.is_empty() && self.cluster.is_none()
     }
 
     /// Folds a later change into this one.
     pub fn merge(&mut self, later: Self) {
         self.addresses.extend(later.addresses);
         self.listeners.extend(later.listeners);
+        self.cluster = later.cluster.or(self.cluster.take());
     }
 }
 

@@ -13,8 +13,8 @@ use ipnet::IpNet;
 use crate::{
     limits,
     model::{
-        Address, BackendGroup, Config, Delta, Endpoint, Frontend, Listener, Origin, Policy,
-        Protocol, is_host_address,
+        Address, BackendGroup, Cluster, Config, Delta, Endpoint, Forwarding, Frontend, Key,
+        Listener, Origin, Peer, Policy, Protocol, is_host_address,
     },
     v1,
 };
@@ -81,12 +81,12 @@ fn decode_all<M, T: TryFrom<M, Error = Invalid>>(messages: Vec<M>) -> Result<Vec
 }
 
 /// Collects entries, refusing a key that comes twice.
-fn unique<K: Ord + Display + Copy, V>(
+fn unique<K: Ord + Display + Clone, V>(
     entries: impl IntoIterator<Item = (K, V)>,
 ) -> Result<BTreeMap<K, V>, Invalid> {
     let mut map = BTreeMap::new();
     for (key, value) in entries {
-        if map.insert(key, value).is_some() {
+        if map.insert(key.clone(), value).is_some() {
             return Err(Invalid::Malformed(format!("{key} is named twice")));
         }
     }
@@ -173,6 +173,11 @@ impl From<&Policy> for v1::Policy {
                 prefixes: prefixes.iter().map(ToString::to_string).collect(),
             }),
             idle_timeout_seconds: policy.idle_timeout_seconds.unwrap_or(0),
+            forwarding: match policy.forwarding {
+                Forwarding::Nat => v1::Forwarding::Nat,
+                Forwarding::Direct => v1::Forwarding::Direct,
+            }
+            .into(),
         }
     }
 }
@@ -181,6 +186,10 @@ impl TryFrom<v1::Policy> for Policy {
     type Error = Invalid;
 
     fn try_from(message: v1::Policy) -> Result<Self, Invalid> {
+        let forwarding = match message.forwarding() {
+            v1::Forwarding::Nat => Forwarding::Nat,
+            v1::Forwarding::Direct => Forwarding::Direct,
+        };
         let idle = message.idle_timeout_seconds;
         Invalid::check_limit("idle seconds", idle as usize, limits::IDLE_SECONDS as usize)?;
         let sources = message.allowed_sources.map(|v1::Sources { prefixes }| {
@@ -194,6 +203,7 @@ impl TryFrom<v1::Policy> for Policy {
             client_affinity: message.client_affinity,
             allowed_sources: sources.transpose()?,
             idle_timeout_seconds: (idle > 0).then_some(idle),
+            forwarding,
         })
     }
 }
@@ -251,20 +261,42 @@ impl TryFrom<v1::Listener> for Listener {
 
 impl From<&Address> for v1::Address {
     fn from(address: &Address) -> Self {
-        Self {
-            ip: address.ip.to_string(),
-            borrowed: address.borrowed,
-            owner: address.owner.clone().unwrap_or_default(),
-        }
+        Self { ip: address.ip.to_string(), borrowed: address.borrowed, announce: address.announce }
     }
 }
 
 impl TryFrom<v1::Address> for Address {
     type Error = Invalid;
 
-    fn try_from(v1::Address { ip, borrowed, owner }: v1::Address) -> Result<Self, Invalid> {
+    fn try_from(v1::Address { ip, borrowed, announce }: v1::Address) -> Result<Self, Invalid> {
         let ip = host("address", parse("address", &ip)?)?;
-        Ok(Self { ip, borrowed, owner: (!owner.is_empty()).then_some(owner) })
+        Ok(Self { ip, borrowed, announce })
+    }
+}
+
+impl From<&Cluster> for v1::Cluster {
+    fn from(cluster: &Cluster) -> Self {
+        let encode = |(node, peer): (&String, &Peer)| v1::Peer {
+            node: node.clone(),
+            address: peer.address.to_string(),
+            excluded: peer.excluded,
+        };
+        Self { peers: cluster.peers.iter().map(encode).collect(), key: cluster.key.0.into() }
+    }
+}
+
+impl TryFrom<v1::Cluster> for Cluster {
+    type Error = Invalid;
+
+    fn try_from(v1::Cluster { peers, key }: v1::Cluster) -> Result<Self, Invalid> {
+        Invalid::check_limit("nodes", peers.len(), limits::NODES)?;
+        let key =
+            key.try_into().map_err(|_| Invalid::Malformed("the key must have 16 bytes".into()))?;
+        let decode = |v1::Peer { node, address, excluded }| {
+            Ok((node, Peer { address: parse("peer", &address)?, excluded }))
+        };
+        let peers: Vec<_> = peers.into_iter().map(decode).collect::<Result<_, Invalid>>()?;
+        Ok(Self { peers: unique(peers)?, key: Key(key) })
     }
 }
 
@@ -274,6 +306,7 @@ impl From<&Config> for v1::Snapshot {
             seed: config.seed,
             addresses: config.addresses.values().map(Into::into).collect(),
             listeners: config.listeners.values().map(|listener| (&**listener).into()).collect(),
+            cluster: Some((&config.cluster).into()),
         }
     }
 }
@@ -282,16 +315,18 @@ impl TryFrom<v1::Snapshot> for Config {
     type Error = Invalid;
 
     fn try_from(message: v1::Snapshot) -> Result<Self, Invalid> {
-        let v1::Snapshot { seed, addresses, listeners } = message;
+        let v1::Snapshot { seed, addresses, listeners, cluster } = message;
         let mut config = Self { seed, ..Self::default() };
-        config.apply(v1::Delta { addresses, listeners, ..v1::Delta::default() }.try_into()?);
+        config
+            .apply(v1::Delta { addresses, listeners, cluster, ..v1::Delta::default() }.try_into()?);
         Ok(config)
     }
 }
 
 impl From<&Delta> for v1::Delta {
     fn from(delta: &Delta) -> Self {
-        let mut message = Self::default();
+        let mut message =
+            Self { cluster: delta.cluster.as_ref().map(Into::into), ..Self::default() };
         for (ip, address) in &delta.addresses {
             match address {
                 Some(address) => message.addresses.push(address.into()),
@@ -326,6 +361,10 @@ impl TryFrom<v1::Delta> for Delta {
         for frontend in decode_all::<_, Frontend>(message.removed_listeners)? {
             listeners.push((frontend, None));
         }
-        Ok(Self { addresses: unique(addresses)?, listeners: unique(listeners)? })
+        Ok(Self {
+            addresses: unique(addresses)?,
+            listeners: unique(listeners)?,
+            cluster: message.cluster.map(TryInto::try_into).transpose()?,
+        })
     }
 }

@@ -212,8 +212,8 @@ impl Agent {
     pub fn config(&self, listeners: impl IntoIterator<Item = Listener>) -> Config {
         let mut config = Config { seed: 1, ..Config::default() };
         for listener in listeners {
-            let (ip, owner) = (listener.frontend.address.ip(), Some(self.host.name.clone()));
-            config.addresses.insert(ip, Address { ip, borrowed: false, owner });
+            let ip = listener.frontend.address.ip();
+            config.addresses.insert(ip, Address { ip, borrowed: false, announce: true });
             config.listeners.insert(listener.frontend, Arc::new(listener));
         }
         config
