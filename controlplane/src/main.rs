@@ -50,7 +50,10 @@ async fn main() -> anyhow::Result<()> {
     tokio::spawn(tonic::transport::Server::builder().serve_with_incoming(service, probes));
 
     let client = kube::Client::try_default().await.context("cannot find the API server")?;
-    let election = Election::join(client.clone(), &options.namespace, &options.pod_name).await?;
+    let election = tokio::select! {
+        election = Election::join(client.clone(), &options.namespace, &options.pod_name) => election,
+        _ = terminate.recv() => return Ok(()),
+    };
     // A standby is ready too, or a rolling update would wait for a Lease that the old pod holds.
     health.set_service_status("ready", ServingStatus::Serving).await;
 

@@ -23,7 +23,12 @@ pub const CONTROLPLANE: &str = "blixt-controlplane";
 /// The label selector for the agents' pods.
 pub const AGENT_SELECTOR: &str = "app=blixt,component=dataplane";
 
-/// The Secret with the certificate authority and its key.
+/// The ConfigMap in which the leader records the agents' peers for its successor.
+pub const PEERS_CONFIG_MAP: &str = "blixt-peers";
+
+/// The annotation on [`CA_SECRET`] that asks for a new certificate authority.
+pub const ROTATE_ANNOTATION: &str = "blixt.dev/rotate";
+/// The Secret with the certificate authority, its key, and the key that agents sign with.
 pub const CA_SECRET: &str = "blixt-ca";
 /// The Secret with the agents' server certificate.
 pub const DATAPLANE_SECRET: &str = "blixt-dataplane-tls";

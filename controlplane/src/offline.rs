@@ -63,7 +63,7 @@ pub struct Translation {
     /// The Services and EndpointSlices that Blixt would create to borrow addresses.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub generated: Vec<Value>,
-    /// What the agents would get. No address has an owner, since that depends on live agents.
+    /// What the agents would get. It has no peers, since those are live agents.
     #[serde(serialize_with = "as_lists")]
     pub config: Config,
 }

@@ -5,7 +5,7 @@ metadata:
   namespace: blixt-system
   labels: {app: blixt, component: controlplane}
 spec:
-  replicas: 1
+  replicas: 2
   selector:
     matchLabels: {app: blixt, component: controlplane}
   template:
@@ -19,6 +19,16 @@ spec:
       tolerations:
         - {key: CriticalAddonsOnly, operator: Exists}
         - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
+      # Preferred only, so that a cluster of one node can run both, and can roll them.
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {app: blixt, component: controlplane}
+                matchLabelKeys: [pod-template-hash]
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

@@ -3,3 +3,4 @@ kind: Kustomization
 resources:
   - rbac.yaml
   - deployment.yaml
+  - disruptionbudget.yaml

@@ -92,6 +92,11 @@ rules:
     resources: [secrets]
     resourceNames: [blixt-ca, blixt-dataplane-tls, blixt-admin-tls]
     verbs: [get, list, watch, update]
+  # Server-side apply names what it creates, so here it can.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [blixt-peers]
+    verbs: [get, create, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]

@@ -53,8 +53,8 @@ spec:
                 type: array
               forwarding:
                 description: |-
-                  How packets reach the backends: Nat (the default) or Direct. This release accepts Direct, but
-                  forwards in Nat mode only.
+                  How packets reach the backends. Nat, the default, asks nothing of the network. With Direct the
+                  backend sees the client's address, and connections outlive the node that announces the address.
                 enum:
                 - Nat
                 - Direct

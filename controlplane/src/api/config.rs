@@ -49,13 +49,13 @@ pub struct GatewayConfigSpec {
     pub udp_idle_timeout: Option<String>,
 }
 
-/// How packets reach the backends: Nat (the default) or Direct. This release accepts Direct, but
-/// forwards in Nat mode only.
+/// How packets reach the backends. Nat, the default, asks nothing of the network. With Direct the
+/// backend sees the client's address, and connections outlive the node that announces the address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Forwarding {
     /// The receiving node rewrites both source and destination.
     Nat,
-    /// Accepted, and served as `Nat`.
+    /// The backend's node rewrites the destination alone, and replies leave from there.
     Direct,
 }
 

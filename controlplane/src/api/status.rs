@@ -44,9 +44,9 @@ pub enum ReconcileState {
 }
 
 impl GenericStatus {
-    /// The object is in effect. `remark` may be empty.
-    pub fn succeeded(generation: i64, remark: &str) -> Self {
-        Self::new(generation, ReconcileState::ReconcileSucceeded, "Reconcile succeeded", remark)
+    /// The object is in effect.
+    pub fn succeeded(generation: i64) -> Self {
+        Self::new(generation, ReconcileState::ReconcileSucceeded, "Reconcile succeeded", "")
     }
 
     /// The object cannot be used.

@@ -1,10 +1,8 @@
 //! The status of Gateways and ListenerSets, where a plan meets its addresses and its rollout.
 
-use std::net::IpAddr;
-
 use gateway_api::gatewayclasses::GatewayClassSpec;
 
-use super::{Engine, Rollout};
+use super::{Announcer, Engine, Rollout};
 use crate::{
     addresses::{Assignment, Source},
     names::{CONTROLLER_NAME, GATEWAY_GROUP},
@@ -14,25 +12,12 @@ use crate::{
         ConditionType::{Accepted, Announced, Programmed, ResolvedRefs},
         ListenerStatus, Reason, RouteKind, Status,
     },
-    translate::{ListenerPlan, NAT_ONLY, ParentPlan},
+    translate::{ListenerPlan, ParentPlan},
 };
 
 const ACKNOWLEDGED: &str = "Every live agent has the configuration";
 
 impl Engine {
-    /// Whether the Gateway, or the ListenerSet's Gateway, has an address that lacks its owner.
-    pub(crate) fn lacks_owner(&self, id: &Id) -> bool {
-        let gateway = self.covering.get(id).next().unwrap_or(id);
-        self.holders
-            .keys_of(gateway)
-            .iter()
-            .any(|ip| self.announced.contains(ip) && self.owner(*ip).is_none())
-    }
-
-    pub(crate) fn owner(&self, ip: IpAddr) -> Option<&str> {
-        self.config.addresses.get(&ip)?.owner.as_deref()
-    }
-
     pub(super) fn gateway_status(&self, id: &Id, rollout: &Rollout) -> Status {
         let (plan, assignment) = (&self.plans[id], &self.allocation.gateways[id]);
         let own = &plan.parents[id];
@@ -148,23 +133,21 @@ impl Engine {
     /// What the owner of a working Gateway should know.
     fn remarks(&self, gateway: &Id, rollout: &Rollout) -> Vec<String> {
         let assignment = &self.allocation.gateways[gateway];
-        let direct = self.plans[gateway].asks_for_direct.then(|| NAT_ONLY.to_owned());
-        let announced = assignment.addresses.keys().filter(|ip| self.announced.contains(ip));
-        let owners = announced.filter(|_| *rollout == Rollout::Acknowledged).map(|&ip| match self
-            .owner(ip)
-        {
-            Some(node) => format!("{ip} is announced by node {node}"),
-            None => format!(
+        let announcers = self.announcers_of(gateway).filter(|_| *rollout == Rollout::Acknowledged);
+        let owners = announcers.filter_map(|(ip, announcer)| match announcer {
+            Announcer::Awaited => None,
+            Announcer::Node(node) => Some(format!("{ip} is announced by node {node}")),
+            Announcer::Nobody => Some(format!(
                 "No node announces {ip}, because none is on its link: the network must route it to \
                  the nodes"
-            ),
+            )),
         });
         let strays = assignment.strays.iter().map(|ip| {
             format!(
                 "{ip} is kept because it is live, though it is in no pool that the Gateway may use"
             )
         });
-        direct.into_iter().chain(owners).chain(strays).collect()
+        owners.chain(strays).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The control plane's state, without any I/O: objects go in, and changes of configuration and
 //! verdicts on objects come out. The running controller and offline translation both drive it.
 
+mod announcers;
 mod gateway_status;
 mod table;
 mod verdict;
@@ -12,10 +13,13 @@ use std::{
     sync::Arc,
 };
 
-use blixt_proto::model::{Address, Config, Delta, Frontend};
+use blixt_proto::model::{Address, Cluster, Config, Delta, Frontend};
 
-use self::table::Table;
-pub(crate) use self::verdict::{Finalizer, Lending, Rollout, Verdict};
+use self::{announcers::Announcement, table::Table};
+pub(crate) use self::{
+    announcers::Announcer,
+    verdict::{Finalizer, Lending, Rollout, Verdict},
+};
 use crate::{
     addresses::{self, Allocation, Assignment, PoolUse, Source},
     index::Index,
@@ -41,6 +45,8 @@ pub(crate) struct Changes {
     pub(crate) delta: Delta,
     /// The objects whose [`Verdict`] may differ.
     pub(crate) objects: BTreeSet<Id>,
+    /// Those whose verdict may differ because an address has another [`Announcer`].
+    pub(crate) moved: BTreeSet<Id>,
 }
 
 #[derive(Default)]
@@ -54,7 +60,7 @@ pub(crate) struct Engine {
     allocation: Allocation,
     /// Each Gateway, under its addresses.
     holders: Index<IpAddr, Id>,
-    announced: BTreeSet<IpAddr>,
+    announcements: BTreeMap<IpAddr, Announcement>,
     table: Table,
     config: Config,
     stale: Stale,
@@ -72,11 +78,6 @@ impl Engine {
 
     pub(crate) fn config(&self) -> &Config {
         &self.config
-    }
-
-    /// The addresses that a node should announce.
-    pub(crate) fn announced(&self) -> &BTreeSet<IpAddr> {
-        &self.announced
     }
 
     pub(crate) fn holders(&self, ip: IpAddr) -> impl Iterator<Item = &Id> {
@@ -169,13 +170,9 @@ impl Engine {
         allocation
     }
 
-    /// Names the node that announces `ip`.
-    pub(crate) fn set_owner(&mut self, ip: IpAddr, owner: Option<String>) {
-        let Some(address) = self.config.addresses.get(&ip) else { return };
-        let addresses = [(ip, Some(Address { owner, ..address.clone() }))].into();
-        self.publish(Delta { addresses, ..Delta::default() });
-        for gateway in self.holders(ip).cloned().collect::<Vec<_>>() {
-            self.touch(&gateway);
+    pub(crate) fn set_cluster(&mut self, cluster: Cluster) {
+        if cluster != self.config.cluster {
+            self.publish(Delta { cluster: Some(cluster), ..Delta::default() });
         }
     }
 
@@ -249,16 +246,15 @@ impl Engine {
 
         let sources: BTreeMap<_, _> = gateways.values().flat_map(|it| &it.addresses).collect();
         let announced = sources.iter().filter(|(_, source)| ***source == Source::Announced);
-        self.announced = announced.map(|(ip, _)| **ip).collect();
+        let mut known = mem::take(&mut self.announcements);
+        self.announcements =
+            announced.map(|(ip, _)| (**ip, known.remove(ip).unwrap_or_default())).collect();
 
         let current = &self.config.addresses;
         let mut addresses: BTreeMap<_, _> = current.keys().map(|ip| (*ip, None)).collect();
         for (&ip, &source) in sources {
-            let owner = current
-                .get(&ip)
-                .filter(|_| source == Source::Announced)
-                .and_then(|it| it.owner.clone());
-            addresses.insert(ip, Some(Address { ip, borrowed: source == Source::Borrowed, owner }));
+            let (borrowed, announce) = (source == Source::Borrowed, source == Source::Announced);
+            addresses.insert(ip, Some(Address { ip, borrowed, announce }));
         }
         addresses.retain(|ip, new| current.get(ip) != new.as_ref());
         self.publish(Delta { addresses, ..Delta::default() });

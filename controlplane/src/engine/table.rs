@@ -19,7 +19,7 @@ use crate::{index::Index, object::Id, store::Store, translate::Served};
 /// Upper bounds, in bytes, on what surrounds the names in an encoded message.
 const LISTENER_OVERHEAD: usize = 128;
 const ITEM_OVERHEAD: usize = 72;
-/// What an update needs beside its listeners: addresses, their owners and removals.
+/// What an update needs beside its listeners: addresses, peers and removals.
 const UPDATE_OVERHEAD: usize = 6 << 20;
 
 /// Why a listener is not served in full.

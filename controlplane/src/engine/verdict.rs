@@ -13,7 +13,7 @@ use crate::{
         Notice, Reason, Status,
     },
     store::View,
-    translate::{NAT_ONLY, class_status},
+    translate::class_status,
 };
 
 /// How far the configuration of an object has got.
@@ -63,15 +63,13 @@ impl Engine {
             Body::Pool(pool) => {
                 let usage = self.pools().get(id).copied().unwrap_or_default();
                 only(Status::Pool(AddressPoolStatus {
-                    generic: generic_status(meta, pool.as_ref().map(|_| "")),
+                    generic: generic_status(meta, pool.as_ref().err()),
                     assigned: usage.assigned,
                     available: usage.available,
                 }))
             }
             Body::Config(config) => {
-                let remark =
-                    config.as_ref().map(|it| if it.asks_for_direct() { NAT_ONLY } else { "" });
-                only(Status::Config(generic_status(meta, remark)))
+                only(Status::Config(generic_status(meta, config.as_ref().err())))
             }
             Body::Class(class) if class.controller_name == CONTROLLER_NAME => {
                 let in_use = self.store.children::<Gateway>(id, Kind::Gateway).next().is_some();
@@ -163,10 +161,10 @@ impl Engine {
     }
 }
 
-fn generic_status(meta: &Meta, outcome: Result<&str, &String>) -> GenericStatus {
-    match outcome {
+fn generic_status(meta: &Meta, error: Option<&String>) -> GenericStatus {
+    match error {
         _ if meta.deleting => GenericStatus::deleting(meta.generation),
-        Ok(remark) => GenericStatus::succeeded(meta.generation, remark),
-        Err(error) => GenericStatus::failed(meta.generation, error),
+        None => GenericStatus::succeeded(meta.generation),
+        Some(error) => GenericStatus::failed(meta.generation, error),
     }
 }

@@ -3,7 +3,8 @@
 //! An agent has one update in flight. What changes meanwhile is folded into its next one, so a
 //! slow agent gets fewer and larger updates and holds up no other.
 
-mod owners;
+mod announcers;
+mod roster;
 #[cfg(test)]
 mod tests;
 
@@ -13,10 +14,10 @@ use blixt_proto::model::{Config, Delta};
 use ipnet::IpNet;
 use tokio::{sync::mpsc::UnboundedSender, time::Instant};
 
-pub(crate) use self::owners::Placement;
+pub(crate) use self::roster::{Pods, Roster};
 use crate::engine::Rollout;
 
-/// How long a silent agent keeps its addresses and delays finalizers. Its programs go on
+/// How long a silent agent counts as announcing, and delays finalizers. Its programs go on
 /// forwarding while it restarts, so there is no hurry.
 pub(crate) const GRACE: Duration = Duration::from_secs(30);
 
@@ -62,7 +63,9 @@ enum Standing {
 struct Agent {
     standing: Standing,
     stream: Option<Stream>,
-    state: NodeState,
+    links: Vec<IpNet>,
+    /// What it announces, each with the number of the state that first said so.
+    claims: BTreeMap<IpAddr, u64>,
     applied: u64,
     rejection: Option<String>,
     /// It was there when this leader started, and has not answered yet.
@@ -126,6 +129,8 @@ pub(crate) struct Fleet {
     /// Zero until the first publication.
     generation: u64,
     acknowledged: u64,
+    /// Numbers the states that agents report.
+    states: u64,
 }
 
 impl Fleet {
@@ -142,7 +147,8 @@ impl Fleet {
         let new = Agent {
             standing: Standing::Excused(now + GRACE),
             stream: None,
-            state: NodeState::default(),
+            links: Vec::new(),
+            claims: BTreeMap::new(),
             applied: 0,
             rejection: None,
             awaited: self.generation == 0,
@@ -162,13 +168,14 @@ impl Fleet {
     /// Returns how long a change took to reach the agent, if the report tells.
     pub(crate) fn report(&mut self, node: &str, report: Report, now: Instant) -> Option<Duration> {
         let agent = self.agents.get_mut(node)?;
+        self.states += 1;
         match report {
             Report::Opened(state, updates) => {
-                agent.state = state;
+                agent.update(state, self.states);
                 agent.stream =
                     Some(Stream { updates, backlog: None, backlog_since: None, in_flight: None });
             }
-            Report::State(state) => agent.state = state,
+            Report::State(state) => agent.update(state, self.states),
             Report::Applied => {
                 let (generation, since) = agent.stream.as_mut()?.in_flight.take()?;
                 (agent.applied, agent.standing) = (generation, Standing::Working);
@@ -179,10 +186,6 @@ impl Fleet {
             Report::Closed => agent.disconnect(None, now),
         }
         None
-    }
-
-    pub(crate) fn is_working(&self, node: &str) -> bool {
-        self.agents.get(node).is_some_and(|agent| agent.standing == Standing::Working)
     }
 
     pub(crate) fn is_connected(&self, node: &str) -> bool {

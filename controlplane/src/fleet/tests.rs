@@ -1,9 +1,8 @@
-use std::collections::BTreeSet;
-
 use blixt_proto::model::Address;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 use super::*;
+use crate::engine::Announcer;
 
 const LINK: &str = "192.0.2.0/24";
 
@@ -11,13 +10,17 @@ fn ip(host: u8) -> IpAddr {
     IpAddr::from([192, 0, 2, host])
 }
 
-/// A fleet, with the far end of its streams and the owners that it has chosen.
+fn state(link: &str, announced: &[u8]) -> NodeState {
+    let announced = announced.iter().copied().map(ip).collect();
+    NodeState { links: vec![link.parse().unwrap()], announced }
+}
+
+/// A fleet, with the far end of its streams and the announcers that it has found.
 struct Bench {
     fleet: Fleet,
     now: Instant,
     streams: BTreeMap<&'static str, UnboundedReceiver<Update>>,
-    owners: BTreeMap<IpAddr, Option<String>>,
-    inherited: BTreeSet<IpAddr>,
+    announcers: BTreeMap<IpAddr, Announcer>,
 }
 
 impl Bench {
@@ -27,18 +30,17 @@ impl Bench {
         for node in nodes {
             fleet.add(node, now);
         }
-        let inherited: BTreeSet<_> = hosts.iter().copied().map(ip).collect();
-        let owners = inherited.iter().map(|ip| (*ip, None)).collect();
-        let mut bench = Self { fleet, now, streams: BTreeMap::new(), owners, inherited };
+        let announcers = hosts.iter().map(|host| (ip(*host), Announcer::Awaited)).collect();
+        let mut bench = Self { fleet, now, streams: BTreeMap::new(), announcers };
         bench.publish(&[]);
         bench
     }
 
     fn publish(&mut self, hosts: &[u8]) {
-        let address =
-            |host: &u8| (ip(*host), Some(Address { ip: ip(*host), borrowed: false, owner: None }));
+        let address = |host: &u8| {
+            (ip(*host), Some(Address { ip: ip(*host), borrowed: false, announce: true }))
+        };
         let delta = Delta { addresses: hosts.iter().map(address).collect(), ..Delta::default() };
-        self.owners.extend(delta.addresses.keys().map(|ip| (*ip, None)));
         self.fleet.publish(&delta, &Config::default(), self.now);
     }
 
@@ -49,13 +51,13 @@ impl Bench {
 
     fn open(&mut self, node: &'static str, link: &str, announced: &[u8]) {
         let (sender, receiver) = mpsc::unbounded_channel();
-        let announced = announced.iter().copied().map(ip).collect();
         self.streams.insert(node, receiver);
         self.fleet.add(node, self.now);
-        self.report(
-            node,
-            Report::Opened(NodeState { links: vec![link.parse().unwrap()], announced }, sender),
-        );
+        self.report(node, Report::Opened(state(link, announced), sender));
+    }
+
+    fn claim(&mut self, node: &str, announced: &[u8]) {
+        self.report(node, Report::State(state(LINK, announced)));
     }
 
     fn apply(&mut self, node: &str) -> Update {
@@ -74,16 +76,16 @@ impl Bench {
         self.fleet.expire(self.now);
     }
 
-    /// The owners in the order of their addresses, with `-` for none. Node `x` is excluded.
-    fn owners(&mut self) -> String {
-        let addresses = self.owners.iter().map(|(&ip, owner)| Placement {
-            ip,
-            owner: owner.as_deref(),
-            inherited: self.inherited.contains(&ip),
+    /// In the order of their addresses, with `?` for one that is awaited and `-` for nobody.
+    fn announcers(&mut self) -> String {
+        let changed = self.fleet.announcers(self.announcers.iter().map(|(ip, by)| (*ip, by)));
+        self.announcers.extend(changed);
+        let names = self.announcers.values().map(|announcer| match announcer {
+            Announcer::Awaited => "?",
+            Announcer::Nobody => "-",
+            Announcer::Node(node) => node,
         });
-        let moves = self.fleet.place(addresses, |node| node == "x");
-        self.owners.extend(moves);
-        self.owners.values().map(|owner| owner.as_deref().unwrap_or("-")).collect()
+        names.collect()
     }
 }
 
@@ -137,57 +139,48 @@ fn a_rejection_is_told_until_the_agent_recovers() {
 }
 
 #[test]
-fn a_new_leader_keeps_what_is_announced_and_waits_for_every_agent() {
-    let mut bench = Bench::new(&["a", "b"], &[1, 2, 3, 4]);
-    bench.open("a", LINK, &[2]);
-    assert_eq!(bench.owners(), "-a--");
-    bench.apply("a");
-    bench.publish(&[5]);
-    assert_eq!(bench.owners(), "-a--a", "a new address has nothing to wait for");
-    bench.join("b", &[1, 2]);
-    assert_eq!(bench.owners(), "babaa");
-}
-
-#[test]
-fn an_agent_that_never_answers_is_given_up_on() {
-    let mut bench = Bench::new(&["a", "b"], &[1]);
+fn a_new_leader_waits_for_every_agent_but_not_for_ever() {
+    let mut bench = Bench::new(&["a", "b"], &[]);
     bench.join("a", &[]);
-    assert_eq!(bench.owners(), "-");
+    assert!(bench.fleet.progress().starting);
     bench.wait(GRACE);
-    assert_eq!(bench.owners(), "a");
+    assert!(!bench.fleet.progress().starting);
 }
 
 #[test]
-fn an_address_moves_only_after_the_grace_and_never_back() {
-    let mut bench = Bench::new(&["a", "b"], &[1, 2, 3, 4]);
+fn an_announcer_is_awaited_only_if_a_node_is_on_the_link() {
+    let mut bench = Bench::new(&[], &[1]);
+    bench.open("far", "198.51.100.0/24", &[]);
+    assert_eq!(bench.announcers(), "-");
     bench.join("a", &[]);
-    bench.join("b", &[]);
-    assert_eq!(bench.owners(), "abab");
+    assert_eq!(bench.announcers(), "?");
+    bench.claim("a", &[1]);
+    assert_eq!(bench.announcers(), "a");
+}
 
+#[test]
+fn a_restarting_agent_keeps_its_addresses_for_the_grace() {
+    let mut bench = Bench::new(&["a"], &[1]);
+    bench.join("a", &[1]);
+    assert_eq!(bench.announcers(), "a");
     bench.fleet.remove("a", bench.now);
     bench.wait(GRACE / 2);
-    assert_eq!(bench.owners(), "abab");
-    bench.join("a", &[]);
-    bench.wait(GRACE);
-    assert_eq!(bench.owners(), "abab");
-
-    bench.report("a", Report::Closed);
-    bench.wait(GRACE);
-    assert_eq!(bench.owners(), "bbbb");
-    bench.join("a", &[1, 3]);
-    bench.join("c", &[]);
-    assert_eq!(bench.owners(), "bbbb");
+    assert_eq!(bench.announcers(), "a");
+    bench.wait(GRACE / 2);
+    assert_eq!(bench.announcers(), "-");
 }
 
 #[test]
-fn an_owner_is_on_the_link_and_excluded_only_as_a_last_resort() {
-    let mut bench = Bench::new(&[], &[1]);
-    bench.open("far", "198.51.100.0/24", &[1]);
-    bench.apply("far");
-    assert_eq!(bench.owners(), "-");
-    bench.join("x", &[]);
-    assert_eq!(bench.owners(), "x");
-    bench.join("y", &[]);
-    bench.publish(&[2, 3]);
-    assert_eq!(bench.owners(), "xyy");
+fn the_newest_claim_wins_and_a_dead_node_s_never_returns() {
+    let mut bench = Bench::new(&["a", "b"], &[1, 2]);
+    bench.join("a", &[]);
+    bench.join("b", &[1]);
+    assert_eq!(bench.announcers(), "b?");
+    bench.claim("a", &[1]);
+    bench.claim("b", &[1, 2]);
+    assert_eq!(bench.announcers(), "ab", "to repeat a claim does not renew it");
+
+    bench.report("b", Report::Closed);
+    bench.claim("a", &[]);
+    assert_eq!(bench.announcers(), "?b");
 }

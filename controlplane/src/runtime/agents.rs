@@ -11,9 +11,9 @@ use kube::{
 use tokio::task::AbortHandle;
 
 use super::{Input, Inputs, session::Dialer, watch::persist};
-use crate::names::AGENT_SELECTOR;
+use crate::{fleet::Pods, names::AGENT_SELECTOR};
 
-/// Reports the agents' addresses whenever they change. Pods count whether they are ready or not,
+/// Reports the agents' pods whenever they change. Pods count whether they are ready or not,
 /// since an agent that is starting or stopping still has programs to keep current.
 pub(super) async fn discover(api: Api<Pod>, inputs: Inputs) {
     let events = watcher(api, watcher::Config::default().labels(AGENT_SELECTOR));
@@ -34,16 +34,21 @@ pub(super) async fn discover(api: Api<Pod>, inputs: Inputs) {
             Event::Apply(pod) => _ = pods.insert(pod.name_any(), locate(&pod)),
             Event::Delete(pod) => _ = pods.remove(&pod.name_any()),
         }
-        let agents: BTreeMap<_, _> = pods.values().flatten().cloned().collect();
+        let mut agents = Pods::new();
+        // While a node has two pods, the one with an address counts.
+        for (node, ip) in pods.values().flatten() {
+            let known = agents.entry(node.clone()).or_default();
+            *known = ip.or(*known);
+        }
         let changed = reported.replace(agents.clone()).as_ref() != Some(&agents);
-        if changed && inputs.send(Input::Agents(agents)).await.is_err() {
+        if changed && inputs.send(Input::Pods(agents)).await.is_err() {
             return;
         }
     }
 }
 
-fn locate(pod: &Pod) -> Option<(String, IpAddr)> {
-    let ip = pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?;
+fn locate(pod: &Pod) -> Option<(String, Option<IpAddr>)> {
+    let ip = pod.status.as_ref().and_then(|status| status.pod_ip.as_ref()?.parse().ok());
     Some((pod.spec.as_ref()?.node_name.clone()?, ip))
 }
 

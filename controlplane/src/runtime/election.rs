@@ -10,7 +10,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::RETRY;
+use super::{RETRY, insist};
 use crate::names::CONTROLPLANE;
 
 const LEASE_SECONDS: u64 = 10;
@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// Why a replica cannot lead, or no longer does.
 #[derive(Debug, thiserror::Error)]
 pub enum ElectionError {
-    /// The Lease cannot be made, or was deleted.
+    /// The Lease was deleted, or makes no sense.
     #[error("cannot use the Lease {CONTROLPLANE}")]
     Lease(#[from] LeaseManagerError),
     /// Another replica leads now.
@@ -41,25 +41,24 @@ pub struct Election {
 
 impl Election {
     /// Enters the election in `namespace`, and makes the Lease if there is none.
-    pub async fn join(
-        client: Client,
-        namespace: &str,
-        identity: &str,
-    ) -> Result<Self, ElectionError> {
-        let manager = LeaseManagerBuilder::new(client.clone(), CONTROLPLANE)
-            .with_namespace(namespace)
-            .with_identity(identity)
-            // The lock is a server-side apply, which conflicts only between different managers.
-            .with_field_manager(identity)
-            .with_duration(LEASE_SECONDS)
-            .with_grace(RENEW_SECONDS);
-        Ok(Self {
-            manager: manager.build().await?,
+    pub async fn join(client: Client, namespace: &str, identity: &str) -> Self {
+        let build = || {
+            LeaseManagerBuilder::new(client.clone(), CONTROLPLANE)
+                .with_namespace(namespace)
+                .with_identity(identity)
+                // The lock is a server-side apply, which conflicts only between different managers.
+                .with_field_manager(identity)
+                .with_duration(LEASE_SECONDS)
+                .with_grace(RENEW_SECONDS)
+                .build()
+        };
+        Self {
+            manager: insist("join the election", build).await,
             leases: Api::namespaced(client, namespace),
             namespace: namespace.to_owned(),
             identity: identity.to_owned(),
             challenge: Arc::default(),
-        })
+        }
     }
 
     /// Gives the Lease up, if this replica holds it.
@@ -88,8 +87,9 @@ impl Election {
     /// Waits for the Lease, and returns the term: how often it has changed hands.
     pub(super) async fn win(&self) -> Result<u64, ElectionError> {
         while !self.changed().await? {}
-        let lease = self.leases.get(CONTROLPLANE).await.map_err(LeaseManagerError::from)?;
-        Ok(lease.spec.and_then(|spec| spec.lease_transitions).unwrap_or(0).unsigned_abs().into())
+        let lease = insist("read the Lease", || self.leases.get_opt(CONTROLPLANE)).await;
+        let transitions = lease.and_then(|lease| lease.spec?.lease_transitions);
+        Ok(transitions.unwrap_or(0).unsigned_abs().into())
     }
 
     /// Renews the Lease until it is lost. An outage of the API server deposes nobody, since nobody

@@ -124,8 +124,8 @@ impl Metrics {
 
     pub(super) fn addresses(&self, engine: &Engine) {
         self.address_owner.clear();
-        for &ip in engine.announced() {
-            let node = engine.owner(ip).unwrap_or_default();
+        for (ip, announcer) in engine.announcers() {
+            let node = announcer.node().unwrap_or_default();
             self.address_owner
                 .get_or_create(&[("address", ip.to_string()), ("node", node.into())])
                 .set(1);

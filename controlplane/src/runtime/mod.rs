@@ -4,29 +4,36 @@ mod agents;
 mod election;
 mod events;
 mod metrics;
+mod peers;
 mod pki;
 mod reconciler;
 mod scribe;
 mod secrets;
 mod session;
+mod trust;
 mod watch;
 mod write;
 
-use std::{collections::BTreeMap, convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use blixt_proto::model::Key;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, ResourceExt};
 use tokio::{
     sync::mpsc,
     task::{JoinError, JoinSet},
+    time::sleep,
 };
 
-use self::{agents::Agents, events::Events, reconciler::Reconciler};
+use self::{agents::Agents, events::Events, reconciler::Reconciler, secrets::Keeper};
 pub use self::{
     election::{Election, ElectionError},
     metrics::Metrics,
 };
-use crate::{Id, Kind, fleet::Report};
+use crate::{
+    Id, Kind,
+    fleet::{Pods, Report},
+};
 
 /// The pause before a failed request to the API server is made again.
 const RETRY: Duration = Duration::from_secs(1);
@@ -37,8 +44,11 @@ enum Input {
     Deleted(Id),
     /// All objects of a kind, in place of those known so far.
     Listed(Kind, Vec<watch::Seen>),
-    /// The address of each node's agent.
-    Agents(BTreeMap<String, IpAddr>),
+    Pods(Pods),
+    /// What the last leader recorded.
+    FormerPeers(peers::Peers),
+    /// What agents sign with.
+    Key(Key),
     Agent {
         node: Arc<str>,
         session: u64,
@@ -55,9 +65,6 @@ pub enum Error {
     /// It lost the Lease, or could not take part in the election.
     #[error(transparent)]
     Election(#[from] ElectionError),
-    /// The namespace that identifies the cluster cannot be read.
-    #[error("cannot read namespace kube-system")]
-    Seed(#[source] kube::Error),
     /// One of its tasks panicked.
     #[error("a task failed")]
     Task(#[from] JoinError),
@@ -69,12 +76,16 @@ pub async fn run(
     election: &Election,
     metrics: Arc<Metrics>,
 ) -> Result<Infallible, Error> {
-    let term = election.win().await?;
+    let namespace = election.namespace();
+    let mut keeper = Keeper::new(Api::namespaced(client.clone(), namespace));
+    let term = tokio::select! {
+        term = election.win() => term?,
+        never = keeper.stand_by() => match never {},
+    };
     tracing::info!(term, "leading");
     metrics.leader.set(1);
-    let seed = seed(&client).await.map_err(Error::Seed)?;
+    let seed = insist("read namespace kube-system", || seed(&client)).await;
 
-    let namespace = election.namespace();
     let (inputs, receiver) = mpsc::channel(1024);
     let (credentials, current_credentials) = tokio::sync::watch::channel(None);
     let (events, reporter) = Events::new(client.clone(), election.identity());
@@ -85,13 +96,19 @@ pub async fn run(
         challenge: election.challenge(),
     };
     let writer = write::Writer { client: client.clone(), inputs: inputs.clone() };
+    let (peers, current_peers) = tokio::sync::watch::channel(peers::Peers::new());
     let reconciler =
-        Reconciler::new(seed, Agents::new(dialer), writer, events, Arc::clone(&metrics));
+        Reconciler::new(seed, Agents::new(dialer), peers, writer, events, Arc::clone(&metrics));
 
     let mut tasks = JoinSet::new();
     tasks.spawn(reconciler.run(receiver));
     tasks.spawn(reporter);
-    tasks.spawn(secrets::maintain(Api::namespaced(client.clone(), namespace), credentials));
+    tasks.spawn(keeper.maintain(credentials, inputs.clone()));
+    tasks.spawn(peers::record(
+        Api::namespaced(client.clone(), namespace),
+        inputs.clone(),
+        current_peers,
+    ));
     tasks.spawn(agents::discover(Api::namespaced(client.clone(), namespace), inputs.clone()));
     let watcher = watch::Watcher { client, inputs, metrics };
     for kind in Kind::BUILT_IN.into_iter().chain(Kind::CUSTOM) {
@@ -119,6 +136,21 @@ async fn seed(client: &Client) -> kube::Result<u64> {
     let uid: String = namespaces.iter().filter_map(ResourceExt::uid).collect();
     let digits = uid.chars().filter_map(|digit| digit.to_digit(16));
     Ok(digits.fold(0, |seed, digit| seed.rotate_left(4) ^ u64::from(digit)))
+}
+
+/// Makes a request until it succeeds. To exit instead would add the kubelet's back-off, of up to
+/// five minutes, to an outage of the API server.
+async fn insist<T, E: std::error::Error, F: Future<Output = Result<T, E>>>(
+    what: &str,
+    request: impl Fn() -> F,
+) -> T {
+    loop {
+        match request().await {
+            Ok(answer) => return answer,
+            Err(error) => tracing::warn!(error = describe(&error), "cannot {what}; trying again"),
+        }
+        sleep(RETRY).await;
+    }
 }
 
 /// An error with all its causes, on one line.

@@ -8,7 +8,7 @@ use rcgen::{
 };
 use x509_parser::{certificate::X509Certificate, extensions::GeneralName, pem::parse_x509_pem};
 
-const DAY: Duration = Duration::from_hours(24);
+pub(super) const DAY: Duration = Duration::from_hours(24);
 const AUTHORITY_DAYS: u32 = 3650;
 const LEAF_DAYS: u32 = 365;
 
@@ -54,22 +54,34 @@ pub(super) struct Authority {
 }
 
 impl Authority {
-    /// The `stored` authority if it is sound. One that is ageing or half damaged is certified
-    /// again with its old key, so that everything it has issued stays valid.
-    pub(super) fn restore(stored: Option<Pair>, now: SystemTime) -> Result<Self, rcgen::Error> {
-        let key = stored.as_ref().and_then(|it| KeyPair::from_pem(&it.key).ok());
-        let key = key.map_or_else(KeyPair::generate, Ok)?;
-        let pair = if let Some(sound) =
-            stored.filter(|it| it.inspect(|it| it.is_ca() && is_fresh(it, now)))
-        {
-            sound
-        } else {
-            let mut params = params("Blixt", AUTHORITY_DAYS, now);
-            params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-            params.key_usages.push(KeyUsagePurpose::KeyCertSign);
-            Pair { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() }
-        };
+    pub(super) fn generate(now: SystemTime) -> Result<Self, rcgen::Error> {
+        Self::certify(KeyPair::generate()?, now)
+    }
+
+    /// The `stored` authority, unless its key is lost. With a damaged or expired certificate it
+    /// is certified again, so that everything it has issued stays valid.
+    pub(super) fn restore(stored: Pair, now: SystemTime) -> Option<Self> {
+        let key = KeyPair::from_pem(&stored.key).ok()?;
+        if !stored.inspect(|it| it.is_ca() && it.validity().not_after.to_datetime() > now) {
+            return Self::certify(key, now).ok();
+        }
+        Some(Self {
+            issuer: Issuer::from_ca_cert_pem(&stored.certificate, key).ok()?,
+            pair: stored,
+        })
+    }
+
+    fn certify(key: KeyPair, now: SystemTime) -> Result<Self, rcgen::Error> {
+        let mut params = params("Blixt", AUTHORITY_DAYS, now);
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+        let pair = Pair { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() };
         Ok(Self { issuer: Issuer::from_ca_cert_pem(&pair.certificate, key)?, pair })
+    }
+
+    /// Whether it is time for a successor.
+    pub(super) fn is_due(&self, now: SystemTime) -> bool {
+        !self.pair.inspect(|it| is_fresh(it, now))
     }
 
     pub(super) fn issue(
@@ -116,7 +128,7 @@ mod tests {
     #[test]
     fn a_leaf_is_due_with_a_third_of_its_life_left() {
         let now = SystemTime::now();
-        let authority = Authority::restore(None, now).unwrap();
+        let authority = Authority::generate(now).unwrap();
         let leaf = issue(&authority, now);
         assert!(authority.vouches_for(&leaf, NAME, now + DAY * 240));
         assert!(!authority.vouches_for(&leaf, NAME, now + DAY * 245));
@@ -125,25 +137,25 @@ mod tests {
     #[test]
     fn a_damaged_or_foreign_leaf_is_refused() {
         let now = SystemTime::now();
-        let authority = Authority::restore(None, now).unwrap();
+        let authority = Authority::generate(now).unwrap();
         let leaf = issue(&authority, now);
         assert!(!authority.vouches_for(&leaf, "admin.blixt", now));
         for bad in [
             Pair { key: issue(&authority, now).key, ..leaf.clone() },
             Pair { certificate: leaf.certificate[..200].into(), ..leaf.clone() },
-            issue(&Authority::restore(None, now).unwrap(), now),
+            issue(&Authority::generate(now).unwrap(), now),
         ] {
             assert!(!authority.vouches_for(&bad, NAME, now));
         }
     }
 
     #[test]
-    fn a_renewed_authority_still_vouches_for_its_leaves() {
+    fn an_authority_with_a_damaged_certificate_still_vouches_for_its_leaves() {
         let now = SystemTime::now();
-        let old = Authority::restore(None, now - DAY * 3000).unwrap();
-        let renewed = Authority::restore(Some(old.pair.clone()), now).unwrap();
-        assert_ne!(renewed.pair.certificate, old.pair.certificate);
-        assert!(renewed.vouches_for(&issue(&old, now), NAME, now));
-        assert!(Authority::restore(Some(renewed.pair.clone()), now).unwrap().pair == renewed.pair);
+        let old = Authority::generate(now).unwrap();
+        let damaged = Pair { certificate: "damaged".into(), ..old.pair.clone() };
+        let mended = Authority::restore(damaged, now).unwrap();
+        assert!(mended.vouches_for(&issue(&old, now), NAME, now));
+        assert!(Authority::restore(mended.pair.clone(), now).unwrap().pair == mended.pair);
     }
 }

@@ -6,24 +6,25 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
-    net::IpAddr,
     sync::Arc,
     time::Duration,
 };
 
+use blixt_proto::model::{Cluster, Key};
 use tokio::{
-    sync::mpsc,
+    sync::{mpsc, watch},
     task::yield_now,
     time::{Instant, sleep_until},
 };
 
 use super::{
-    Input, Metrics, agents::Agents, events::Events, scribe::Scribe, watch::Seen, write::Writer,
+    Input, Metrics, agents::Agents, events::Events, peers::Peers, scribe::Scribe, watch::Seen,
+    write::Writer,
 };
 use crate::{
     Id, Kind, Notice, Reason,
     engine::Engine,
-    fleet::{Fleet, Placement, Report},
+    fleet::{Fleet, Pods, Report, Roster},
     object::Node,
 };
 
@@ -34,6 +35,9 @@ const REMINDER: Duration = Duration::from_secs(10);
 pub(super) struct Reconciler {
     engine: Engine,
     fleet: Fleet,
+    roster: Roster,
+    key: Key,
+    peers: watch::Sender<Peers>,
     scribe: Scribe,
     agents: Agents,
     writer: Writer,
@@ -41,16 +45,17 @@ pub(super) struct Reconciler {
     metrics: Arc<Metrics>,
     /// The kinds that have yet to be listed. To publish before that would remove live listeners.
     unlisted: BTreeSet<&'static str>,
-    /// The announced addresses of the first publication.
-    inherited: BTreeSet<IpAddr>,
-    /// Something has happened that may change the owner of an address.
+    /// Something has happened that may change the announcer of an address.
     fleet_changed: bool,
+    /// Something has happened that may change the peers or their key.
+    cluster_changed: bool,
 }
 
 impl Reconciler {
     pub(super) fn new(
         seed: u64,
         agents: Agents,
+        peers: watch::Sender<Peers>,
         writer: Writer,
         events: Events,
         metrics: Arc<Metrics>,
@@ -59,14 +64,17 @@ impl Reconciler {
         Self {
             engine: Engine::new(seed),
             fleet: Fleet::default(),
+            roster: Roster::default(),
+            key: Key::default(),
+            peers,
             scribe: Scribe::default(),
             agents,
             writer,
             events,
             metrics,
-            unlisted: kinds.chain(["Pod"]).collect(),
-            inherited: BTreeSet::new(),
+            unlisted: kinds.chain(["ConfigMap", "Pod", "Secret"]).collect(),
             fleet_changed: false,
+            cluster_changed: false,
         }
     }
 
@@ -86,7 +94,8 @@ impl Reconciler {
         let mut batch = Vec::with_capacity(BATCH);
         loop {
             self.turn(Instant::now());
-            let deadline = self.fleet.deadline().into_iter().chain(self.scribe.deadline()).min();
+            let deadlines = [self.fleet.deadline(), self.roster.deadline(), self.scribe.deadline()];
+            let deadline = deadlines.into_iter().flatten().min();
             tokio::select! {
                 biased;
                 _ = inputs.recv_many(&mut batch, BATCH) => {}
@@ -113,7 +122,19 @@ impl Reconciler {
                 }
                 self.unlisted.remove(kind.name());
             }
-            Input::Agents(agents) => self.dial(&agents, now),
+            Input::Pods(pods) => {
+                self.dial(&pods, now);
+                self.roster.set_pods(pods, now);
+                self.heard_of_cluster("Pod");
+            }
+            Input::FormerPeers(peers) => {
+                self.roster.inherit(peers, now);
+                self.heard_of_cluster("ConfigMap");
+            }
+            Input::Key(key) => {
+                self.key = key;
+                self.heard_of_cluster("Secret");
+            }
             Input::Agent { node, session, report } => {
                 if self.agents.is_current(&node, session) {
                     self.hear(&node, report, now);
@@ -131,6 +152,11 @@ impl Reconciler {
         }
     }
 
+    fn heard_of_cluster(&mut self, kind: &str) {
+        self.unlisted.remove(kind);
+        self.cluster_changed = true;
+    }
+
     fn apply(&mut self, Seen { id, object, observed }: Seen, now: Instant) {
         self.engine.set(&id, Some(object));
         if let Some(observed) = observed {
@@ -143,8 +169,10 @@ impl Reconciler {
         self.scribe.forget(id);
     }
 
-    fn dial(&mut self, agents: &BTreeMap<String, IpAddr>, now: Instant) {
-        for node in self.agents.dial(agents) {
+    fn dial(&mut self, pods: &Pods, now: Instant) {
+        let agents: BTreeMap<_, _> =
+            pods.iter().filter_map(|(node, ip)| Some((node.clone(), (*ip)?))).collect();
+        for node in self.agents.dial(&agents) {
             self.fleet.remove(&node, now);
             self.metrics.forget_agent(&node);
         }
@@ -152,15 +180,14 @@ impl Reconciler {
             self.fleet.add(node, now);
             self.metrics.agent(node, &self.fleet);
         }
-        self.unlisted.remove("Pod");
         self.fleet_changed = true;
     }
 
     fn hear(&mut self, node: &str, report: Report, now: Instant) {
-        // The two frequent reports, of a working agent and of a dead one, change no owner.
+        // The two frequent reports, of a working agent and of a dead one, change no announcer.
         self.fleet_changed |= match report {
-            Report::Applied => !self.fleet.is_working(node),
-            Report::Closed => self.fleet.is_connected(node),
+            Report::Applied => false,
+            Report::Closed => self.fleet.is_connected(node) || self.fleet.is_rejecting(node),
             _ => true,
         };
         if let Report::Rejected(why) = &report {
@@ -179,22 +206,23 @@ impl Reconciler {
 
     fn turn(&mut self, now: Instant) {
         let reallocated = self.engine.settle();
-        if self.fleet.generation() == 0 {
-            self.inherited = self.engine.announced().clone();
+        // A change to a Node is one of the things that share the addresses out anew.
+        if mem::take(&mut self.cluster_changed) | self.roster.expire(now) | reallocated {
+            self.publish_cluster();
         }
-        let expired = self.fleet.expire(now);
-        if mem::take(&mut self.fleet_changed) || expired || reallocated {
-            self.place();
+        if mem::take(&mut self.fleet_changed) | self.fleet.expire(now) | reallocated {
+            self.follow_announcers();
         }
 
         let changes = self.engine.take_changes();
         self.fleet.publish(&changes.delta, self.engine.config(), now);
         self.metrics.published(self.fleet.generation());
-        if reallocated || !changes.delta.addresses.is_empty() {
+        if reallocated || !changes.moved.is_empty() {
             self.metrics.addresses(&self.engine);
         }
 
         self.scribe.changed(changes.objects, self.fleet.generation(), now);
+        self.scribe.stirred(changes.moved, now);
         self.scribe.advance(self.fleet.progress(), now);
         let (writes, notices) = self.scribe.review(&self.engine, now);
         for write in writes {
@@ -206,29 +234,27 @@ impl Reconciler {
         }
     }
 
-    fn place(&mut self) {
-        let engine = &self.engine;
-        let addresses = engine.announced().iter().map(|&ip| Placement {
-            ip,
-            owner: engine.owner(ip),
-            inherited: self.inherited.contains(&ip),
-        });
-        let node = |name: &str| engine.store().get::<Node>(&Id::global(Kind::Node, name));
-        for (ip, owner) in
-            self.fleet.place(addresses, |name| node(name).is_some_and(|it| it.excluded))
-        {
-            tracing::info!(address = %ip, node = owner, "the address has a new owner");
-            if let Some(former) = self.engine.owner(ip) {
-                let message = match &owner {
-                    Some(node) => format!("{ip} moved from node {former} to node {node}"),
-                    None => format!("Node {former} lost {ip}, and no other node can announce it"),
-                };
-                self.metrics.failovers.inc();
-                for gateway in self.engine.holders(ip) {
-                    self.notify(gateway, Notice::warning(Reason::AddressMoved, message.clone()));
-                }
+    fn publish_cluster(&mut self) {
+        let node = |name: &str| self.engine.store().get::<Node>(&Id::global(Kind::Node, name));
+        let peers = self.roster.peers(|name| Some(node(name)?.excluded));
+        self.peers
+            .send_replace(peers.iter().map(|(node, it)| (node.clone(), it.address)).collect());
+        self.engine.set_cluster(Cluster { peers, key: self.key });
+    }
+
+    fn follow_announcers(&mut self) {
+        for (ip, announcer) in self.fleet.announcers(self.engine.announcers()) {
+            let node = announcer.node().map(str::to_owned);
+            tracing::debug!(address = %ip, ?announcer, "the address has a new announcer");
+            let Some(former) = self.engine.set_announcer(ip, announcer) else { continue };
+            let message = match node {
+                Some(node) => format!("{ip} moved from node {former} to node {node}"),
+                None => format!("Node {former} lost {ip}, and no other node can announce it"),
+            };
+            self.metrics.failovers.inc();
+            for gateway in self.engine.holders(ip) {
+                self.notify(gateway, Notice::warning(Reason::AddressMoved, message.clone()));
             }
-            self.engine.set_owner(ip, owner);
         }
     }
 

@@ -1,15 +1,16 @@
 //! Keeps the three Secrets sound, and hands the sessions their client certificate.
 
 use std::{
-    collections::BTreeMap,
+    convert::Infallible,
+    pin::pin,
     time::{Duration, SystemTime},
 };
 
 use blixt_proto::identity;
-use futures::{StreamExt, stream};
-use k8s_openapi::{ByteString, api::core::v1::Secret};
+use futures::{StreamExt, future, stream};
+use k8s_openapi::api::core::v1::Secret;
 use kube::{
-    Api,
+    Api, ResourceExt,
     api::{ObjectMeta, PostParams},
     runtime::watcher::watch_object,
 };
@@ -18,114 +19,123 @@ use tokio::{sync::watch, time::timeout};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use super::{
-    RETRY, describe,
-    pki::{Authority, Pair},
+    Input, Inputs, RETRY, describe,
+    trust::{self, Files, Trust},
     watch::persist,
 };
-use crate::names::{ADMIN_SECRET, CA_SECRET, DATAPLANE_SECRET};
+use crate::names::{ADMIN_SECRET, CA_SECRET, DATAPLANE_SECRET, ROTATE_ANNOTATION};
 
 /// How often the certificates' ages are checked.
-const INTERVAL: Duration = Duration::from_hours(1);
-
-const CERTIFICATE: &str = "tls.crt";
-const KEY: &str = "tls.key";
-const AUTHORITY: &str = "ca.crt";
+const INTERVAL: Duration = Duration::from_mins(10);
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     #[error("cannot read or write a Secret")]
     Secret(#[from] kube::Error),
-    #[error("cannot make a certificate")]
-    Certificate(#[from] rcgen::Error),
+    #[error(transparent)]
+    Trust(#[from] trust::Error),
 }
 
-pub(super) async fn maintain(
+pub(super) struct Keeper {
     api: Api<Secret>,
-    credentials: watch::Sender<Option<ClientTlsConfig>>,
-) {
-    let watches = [CA_SECRET, DATAPLANE_SECRET, ADMIN_SECRET]
-        .map(|name| persist("Secret", watch_object(api.clone(), name), || ()).boxed());
-    let mut changes = stream::select_all(watches).ready_chunks(16);
-    loop {
-        let pause = match ensure(&api).await {
-            Ok(tls) => {
-                credentials.send_replace(Some(tls));
-                INTERVAL
+    /// What the authority's Secret last held, to write back if it is deleted.
+    remembered: Files,
+}
+
+impl Keeper {
+    pub(super) fn new(api: Api<Secret>) -> Self {
+        Self { api, remembered: Files::new() }
+    }
+
+    /// Only remembers the authority, in case its Secret and the leader go at once.
+    pub(super) async fn stand_by(&mut self) -> Infallible {
+        let mut versions =
+            pin!(persist("Secret", watch_object(self.api.clone(), CA_SECRET), || ()));
+        while let Some(secret) = versions.next().await {
+            if let Some(files) = secret.and_then(|it| it.data).filter(Trust::is_whole) {
+                self.remembered = files;
             }
-            Err(error) => {
-                tracing::warn!(error = describe(&error), "cannot maintain the certificates");
-                RETRY
-            }
+        }
+        future::pending().await
+    }
+
+    pub(super) async fn maintain(
+        mut self,
+        credentials: watch::Sender<Option<ClientTlsConfig>>,
+        inputs: Inputs,
+    ) {
+        let watches = [CA_SECRET, DATAPLANE_SECRET, ADMIN_SECRET]
+            .map(|name| persist("Secret", watch_object(self.api.clone(), name), || ()).boxed());
+        let mut changes = stream::select_all(watches).ready_chunks(16);
+        loop {
+            let pause = match self.ensure(&credentials, &inputs).await {
+                Ok(()) => INTERVAL,
+                Err(error) => {
+                    tracing::warn!(error = describe(&error), "cannot maintain the certificates");
+                    RETRY
+                }
+            };
+            timeout(pause, changes.next()).await.ok();
+        }
+    }
+
+    async fn ensure(
+        &mut self,
+        credentials: &watch::Sender<Option<ClientTlsConfig>>,
+        inputs: &Inputs,
+    ) -> Result<(), Failure> {
+        let now = SystemTime::now();
+        let found = self.api.get_opt(CA_SECRET).await?;
+        let mut secret = found.clone().unwrap_or_else(|| blank(CA_SECRET));
+        let mut trust = Trust::restore(secret.data.get_or_insert_default(), &self.remembered, now)?;
+        let asked = secret.annotations().contains_key(ROTATE_ANNOTATION);
+        if (asked || trust.is_due(now)) && trust.rotate(now)? {
+            tracing::info!("replacing the certificate authority");
+            secret.annotations_mut().remove(ROTATE_ANNOTATION);
+        }
+        self.store(found, Secret { data: Some(trust.files()), ..secret }).await?;
+        self.remembered = trust.files();
+
+        // The one certificate that may configure agents is never stored. It is in use before
+        // any agent gets a certificate from a new authority.
+        let own = trust.leaf(&Files::new(), identity::CONTROLPLANE, ClientAuth, now)?;
+        let tls = ClientTlsConfig::new()
+            .domain_name(identity::DATAPLANE)
+            .ca_certificate(Certificate::from_pem(trust.bundle()))
+            .identity(Identity::from_pem(own.certificate, own.key));
+        credentials.send_replace(Some(tls));
+        inputs.send(Input::Key(trust.key)).await.ok();
+
+        for (secret_name, name, usage) in [
+            (ADMIN_SECRET, identity::ADMIN, ClientAuth),
+            (DATAPLANE_SECRET, identity::DATAPLANE, ServerAuth),
+        ] {
+            let found = self.api.get_opt(secret_name).await?;
+            let mut secret = found.clone().unwrap_or_else(|| blank(secret_name));
+            let leaf = trust.leaf(secret.data.get_or_insert_default(), name, usage, now)?;
+            self.store(found, Secret { data: Some(trust.files_of(&leaf)), ..secret }).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes `wanted`, unless that is what was `found`.
+    async fn store(&self, found: Option<Secret>, wanted: Secret) -> kube::Result<()> {
+        let (name, params) = (wanted.name_any(), PostParams::default());
+        match found {
+            Some(found) if found == wanted => return Ok(()),
+            Some(_) => self.api.replace(&name, &params, &wanted).await?,
+            None => self.api.create(&params, &wanted).await?,
         };
-        timeout(pause, changes.next()).await.ok();
+        tracing::info!(secret = name, "wrote certificates");
+        Ok(())
     }
 }
 
-async fn ensure(api: &Api<Secret>) -> Result<ClientTlsConfig, Failure> {
-    let now = SystemTime::now();
-    let secret = api.get_opt(CA_SECRET).await?;
-    let authority = Authority::restore(secret.as_ref().and_then(pair), now)?;
-    store(api, CA_SECRET, secret, &authority.pair, &authority).await?;
-
-    for (secret_name, name, usage) in [
-        (DATAPLANE_SECRET, identity::DATAPLANE, ServerAuth),
-        (ADMIN_SECRET, identity::ADMIN, ClientAuth),
-    ] {
-        let secret = api.get_opt(secret_name).await?;
-        let leaf = secret.as_ref().and_then(pair).filter(|it| authority.vouches_for(it, name, now));
-        let leaf = leaf.map_or_else(|| authority.issue(name, usage, now), Ok)?;
-        store(api, secret_name, secret, &leaf, &authority).await?;
-    }
-
-    // The one certificate that may configure agents is never stored.
-    let own = authority.issue(identity::CONTROLPLANE, ClientAuth, now)?;
-    Ok(ClientTlsConfig::new()
-        .domain_name(identity::DATAPLANE)
-        .ca_certificate(Certificate::from_pem(&authority.pair.certificate))
-        .identity(Identity::from_pem(own.certificate, own.key)))
-}
-
-fn pair(secret: &Secret) -> Option<Pair> {
-    let text = |key| Some(String::from_utf8_lossy(&secret.data.as_ref()?.get(key)?.0).into_owned());
-    Some(Pair { certificate: text(CERTIFICATE).unwrap_or_default(), key: text(KEY)? })
-}
-
-/// Writes the Secret, unless `current` holds just this already.
-async fn store(
-    api: &Api<Secret>,
-    name: &str,
-    current: Option<Secret>,
-    pair: &Pair,
-    authority: &Authority,
-) -> kube::Result<()> {
-    let files = [
-        (CERTIFICATE, &pair.certificate),
-        (KEY, &pair.key),
-        (AUTHORITY, &authority.pair.certificate),
-    ];
-    let data = Some(BTreeMap::from(
-        files.map(|(file, pem)| (file.into(), ByteString(pem.clone().into()))),
-    ));
-    match current {
-        Some(current) if current.data == data => return Ok(()),
-        Some(current) => {
-            api.replace(name, &PostParams::default(), &Secret { data, ..current }).await?
-        }
-        None => {
-            let metadata = ObjectMeta {
-                name: Some(name.into()),
-                labels: Some([("app".into(), "blixt".into())].into()),
-                ..ObjectMeta::default()
-            };
-            let secret = Secret {
-                metadata,
-                data,
-                type_: Some("kubernetes.io/tls".into()),
-                ..Secret::default()
-            };
-            api.create(&PostParams::default(), &secret).await?
-        }
+fn blank(name: &str) -> Secret {
+    let metadata = ObjectMeta {
+        name: Some(name.into()),
+        labels: Some([("app".into(), "blixt".into())].into()),
+        ..ObjectMeta::default()
     };
-    tracing::info!(secret = name, "wrote certificates");
-    Ok(())
+    Secret { metadata, type_: Some("kubernetes.io/tls".into()), ..Secret::default() }
 }

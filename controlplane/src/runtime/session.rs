@@ -160,7 +160,7 @@ impl Session {
             let malformed = |text| Failure::Unexpected(format!("the malformed address {text:?}"));
             texts.iter().map(|text| text.parse().map_err(|_| malformed(text))).collect()
         }
-        // An agent knows its addresses by this name, so under another it would announce none.
+        // An agent finds itself among the peers by this name.
         if state.node != *self.node {
             return Err(Failure::Unexpected(format!("{:?} as its node's name", state.node)));
         }

@@ -20,10 +20,7 @@ use gateway_api::{gatewayclasses::GatewayClassSpec, gateways::GatewaySpec};
 pub use self::class::SUPPORTED_RELEASES;
 use self::{backends::Backend, listeners::Listener};
 pub(crate) use self::{
-    class::class_status,
-    listeners::ListenerPlan,
-    parameters::{NAT_ONLY, Parameters},
-    routes::Attachment,
+    class::class_status, listeners::ListenerPlan, parameters::Parameters, routes::Attachment,
 };
 use crate::{
     addresses::{self, Claim, Loan},
@@ -58,7 +55,6 @@ pub(crate) struct Plan {
     pub(crate) claim: Claim,
     /// The Service to ask for an address through, should the Gateway have to borrow one.
     pub(crate) loan: Loan,
-    pub(crate) asks_for_direct: bool,
 }
 
 /// A Gateway or a ListenerSet.
@@ -132,8 +128,7 @@ pub(crate) fn translate(view: &View<'_>, id: &Id) -> Option<Plan> {
         let listeners = listeners.into_iter().map(|listener| listener.plan).collect();
         (id.clone(), ParentPlan { accepted, listeners })
     });
-    let asks_for_direct = parameters.asks_for_direct();
-    Some(Plan { parents: parents.collect(), routes, served, claim, loan, asks_for_direct })
+    Some(Plan { parents: parents.collect(), routes, served, claim, loan })
 }
 
 fn parameters(

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use blixt_proto::{
     limits,
-    model::{Policy, Protocol},
+    model::{self, Policy, Protocol},
 };
 use ipnet::IpNet;
 
@@ -13,10 +13,6 @@ use crate::{
     object::{Id, Kind},
     store::View,
 };
-
-/// What is said wherever `forwarding: Direct` is asked for.
-pub(crate) const NAT_ONLY: &str =
-    "forwarding: Direct is not available in this release, so traffic is forwarded in Nat mode";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Parameters {
@@ -76,10 +72,6 @@ impl Parameters {
         })
     }
 
-    pub(crate) fn asks_for_direct(&self) -> bool {
-        self.forwarding == Some(Forwarding::Direct)
-    }
-
     pub(super) fn policy(&self, protocol: Protocol) -> Policy {
         Policy {
             client_affinity: self.affinity == Some(SessionAffinity::ClientIp),
@@ -87,6 +79,10 @@ impl Parameters {
             idle_timeout_seconds: match protocol {
                 Protocol::Tcp => self.tcp_idle_seconds,
                 Protocol::Udp => self.udp_idle_seconds,
+            },
+            forwarding: match self.forwarding {
+                None | Some(Forwarding::Nat) => model::Forwarding::Nat,
+                Some(Forwarding::Direct) => model::Forwarding::Direct,
             },
         }
     }

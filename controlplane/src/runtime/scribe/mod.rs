@@ -64,16 +64,24 @@ impl Scribe {
         }
     }
 
+    /// The verdicts on `objects` may have changed, through nothing that the agents must acknowledge.
+    pub(super) fn stirred(&mut self, objects: BTreeSet<Id>, now: Instant) {
+        for id in objects {
+            if let Some(record) = self.records.get_mut(&id) {
+                record.due.1 = now;
+                self.dirty.insert(id);
+            }
+        }
+    }
+
     pub(super) fn advance(&mut self, progress: Progress, now: Instant) {
         let before = mem::replace(&mut self.progress, progress);
         if before != self.progress {
             self.dirty.extend(mem::take(&mut self.waiting));
         }
         if (before.deserted, before.starting) != (self.progress.deserted, self.progress.starting) {
-            for (id, record) in self.records.iter_mut().filter(|(id, _)| is_parent(id.kind)) {
-                record.due.1 = now;
-                self.dirty.insert(id.clone());
-            }
+            let parents = self.records.keys().filter(|id| is_parent(id.kind));
+            self.stirred(parents.cloned().collect(), now);
         }
         while self.deadline().is_some_and(|deadline| deadline <= now) {
             self.dirty.extend(self.timers.pop_first().map(|(_, id)| id));

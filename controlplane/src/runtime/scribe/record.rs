@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::{
     Id, Kind, Notice, Reason,
-    engine::{Engine, Finalizer, Lending, Rollout, Verdict},
+    engine::{Announcer, Engine, Finalizer, Lending, Rollout, Verdict},
     fleet::{GRACE, Progress},
     names::DATAPLANE_FINALIZER,
     object::Meta,
@@ -136,7 +136,14 @@ impl Record {
         now: Instant,
     ) -> Review {
         let (generation, changed) = self.due;
-        let rollout = progress.rollout(generation);
+        let announcers = || engine.announcers_of(id).filter(|_| is_parent(id.kind));
+        let awaited = announcers().find(|(_, announcer)| **announcer == Announcer::Awaited);
+        let rollout = match (progress.rollout(generation), awaited) {
+            (Rollout::Acknowledged, Some((ip, _))) => {
+                Rollout::Pending(format!("Waiting for a node to announce {ip}"))
+            }
+            (rollout, _) => rollout,
+        };
         let Verdict { status, finalizer, notices, lending } = engine.verdict(id, &rollout);
         let may = |step| self.failing.get(&step).is_none_or(|(_, until)| *until <= now);
         let finalizers = &self.observed.finalizers;
@@ -163,7 +170,8 @@ impl Record {
         let has_status = status.is_some();
         if let Some(status) = status.filter(|_| !vanishing && may(Step::Status)) {
             // A new leader would otherwise unprogram every Gateway until the agents have answered.
-            if progress.starting && is_parent(id.kind) && (pending || engine.lacks_owner(id)) {
+            let unannounced = announcers().any(|(_, announcer)| announcer.node().is_none());
+            if progress.starting && is_parent(id.kind) && (pending || unannounced) {
                 return Review::Wait(None);
             }
             let published =

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     Kind,
+    engine::Announcer,
     fleet::GRACE,
     names::{CONTROLLER_NAME, DATAPLANE_FINALIZER, GATEWAY_EXISTS_FINALIZER},
     object::{Body, Meta, Object},
@@ -95,6 +96,7 @@ impl Bench {
             let changes = self.engine.take_changes();
             self.generation += u64::from(!changes.delta.is_empty());
             self.scribe.changed(changes.objects, self.generation, self.now);
+            self.scribe.stirred(changes.moved, self.now);
             self.scribe.advance(self.progress.clone(), self.now);
             let (writes, _) = self.scribe.review(&self.engine, self.now);
             if writes.is_empty() {
@@ -174,6 +176,30 @@ fn a_late_acknowledgement_shows_as_pending() {
     assert_eq!(bench.programmed(), "Pending");
     assert_eq!(bench.acknowledge(), ["Gateway Status"]);
     assert_eq!(bench.programmed(), "Programmed");
+}
+
+#[test]
+fn programmed_waits_for_an_announcer_and_rides_out_a_handover() {
+    let mut bench = Bench::new();
+    bench.edit(&Id::global(Kind::AddressPool, "a"), |it| it["spec"]["announce"] = json!(true));
+    bench.run();
+    bench.acknowledge();
+    bench.wait(HOLD);
+    assert_eq!(bench.programmed(), "Pending");
+
+    let ip = [192, 0, 2, 1].into();
+    let mut announce = |announcer| {
+        let left = bench.engine.set_announcer(ip, announcer);
+        bench.run();
+        assert_eq!(bench.programmed(), "Programmed");
+        left
+    };
+    assert_eq!(announce(Announcer::Node("a".into())), None);
+    assert_eq!(announce(Announcer::Awaited), None);
+    assert_eq!(announce(Announcer::Node("a".into())), None);
+    assert_eq!(announce(Announcer::Awaited), None);
+    assert_eq!(announce(Announcer::Node("b".into())).as_deref(), Some("a"));
+    assert_eq!(announce(Announcer::Nobody).as_deref(), Some("b"));
 }
 
 #[test]

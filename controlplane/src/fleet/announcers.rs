@@ -1,0 +1,51 @@
+//! Which node announces each address. The agents settle that among themselves, and only tell us.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use super::{Agent, Fleet, NodeState, Standing};
+use crate::engine::Announcer;
+
+impl Agent {
+    /// Takes the agent's state, which is the fleet's `sequence`th.
+    pub(super) fn update(&mut self, NodeState { links, announced }: NodeState, sequence: u64) {
+        let since = |ip| self.claims.get(&ip).copied().unwrap_or(sequence);
+        self.claims = announced.into_iter().map(|ip| (ip, since(ip))).collect();
+        self.links = links;
+    }
+}
+
+impl Fleet {
+    /// The addresses whose announcer is no longer the one that they come with, each with the new.
+    pub(crate) fn announcers<'a>(
+        &self,
+        addresses: impl Iterator<Item = (IpAddr, &'a Announcer)>,
+    ) -> Vec<(IpAddr, Announcer)> {
+        // A dead node's stream looks open for some seconds, but its successor's claim is newer.
+        let mut newest = BTreeMap::new();
+        let live = || self.agents.iter().filter(|(_, agent)| agent.is_live());
+        for (node, agent) in live() {
+            for (&ip, &since) in &agent.claims {
+                let claim = newest.entry(ip).or_insert((since, node));
+                *claim = (since, node).max(*claim);
+            }
+        }
+        // Programs go on announcing while their agent restarts.
+        let is_restarting = |node: &str, ip| {
+            let agent = self.agents.get(node);
+            agent.is_some_and(|it| it.standing != Standing::Gone && it.claims.contains_key(&ip))
+        };
+        let is_on_a_link =
+            |ip| live().flat_map(|(_, agent)| &agent.links).any(|link| link.contains(&ip));
+
+        let changed = addresses.filter_map(|(ip, known)| {
+            let current = match newest.get(&ip) {
+                Some((_, node)) => Announcer::Node((*node).clone()),
+                None if known.node().is_some_and(|node| is_restarting(node, ip)) => return None,
+                None if is_on_a_link(ip) => Announcer::Awaited,
+                None => Announcer::Nobody,
+            };
+            (current != *known).then_some((ip, current))
+        });
+        changed.collect()
+    }
+}
