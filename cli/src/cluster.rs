@@ -8,6 +8,7 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
     error::DiscoveryError,
 };
+use serde_json::Value;
 
 use crate::reach::Options;
 
@@ -124,4 +125,14 @@ pub(crate) fn full_name(object: &impl kube::Resource) -> String {
     let meta = object.meta();
     let parts = [&meta.namespace, &meta.name].map(|part| part.as_deref().unwrap_or_default());
     crate::output::text::join(&parts, "/")
+}
+
+/// The items of a field that is a list; none if it is absent.
+pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// The text of a field; empty if it is absent.
+pub(crate) fn word(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }

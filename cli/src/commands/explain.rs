@@ -134,7 +134,10 @@ impl Record for Explanation {
         rows.field("Node", &self.node);
         rows.field("Outcome", text::join(&[self.outcome, &self.reason], ": "));
         rows.field("Why", &self.detail);
-        rows.field("Announced by", &self.owner);
+        let unowned =
+            self.owner.is_empty() && self.outcome != records::outcome(v1::Outcome::Passed);
+        let nobody = "no agent, so the network must bring the packets to a node";
+        rows.field("Announced by", if unowned { nobody } else { &self.owner });
         rows.field("Gateway", &self.origin.gateway);
         rows.field("Listener", if self.manual { "(manual)" } else { &self.origin.listener });
         rows.field("Route", &self.origin.route);

@@ -8,9 +8,10 @@ use blixt_controlplane::{
     offline::{Outcome, Translation, Translator},
 };
 use blixt_proto::model::Listener;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
+    cluster::{items, word},
     manifests::{Document, Sources},
     output::{
         self, Format, Record, note,
@@ -110,12 +111,4 @@ fn write_listener(Listener { frontend, origin, groups, .. }: &Listener, rows: &m
     if groups.is_empty() {
         rows.row(&[&listener[..], &[""; 3]].concat());
     }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn word(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

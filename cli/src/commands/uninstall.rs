@@ -64,7 +64,10 @@ pub(super) async fn run(args: Args, reach: &Options) -> Result<()> {
     };
     release_all(cluster).await?;
     stopped?;
-    detached.context("run this again, or apply uninstall.yaml, which needs no working agent")?;
+    if detached.is_err() {
+        note("Run this again, or apply uninstall.yaml, which needs no working agent.");
+        return detached;
+    }
 
     if fleet.len() == 0 {
         note("There were no agents to ask. If any node still forwards, apply uninstall.yaml.");

@@ -41,6 +41,7 @@ fn use_every_command(rig: &Rig) {
     rig.run("uninstall --yes").text();
     assert_eq!(rig.records("status")[0]["attachments"], json!([]));
     assert!(!rig.agent.pins_from_outside().exists());
+    assert!(has_row(&rig.run("doctor").stdout, "FAILED attachments node1"));
     rig.run(&format!("set tcp {vip} {backend}")).fails_naming(&["FailedPrecondition"]);
 }
 

@@ -78,6 +78,10 @@ fn status_has_the_generation_the_tables_and_the_addresses() {
     );
     assert_eq!(status["tables"][0], json!({"name": "flows", "used": 1, "capacity": 20000}));
     assert_eq!(status["drops"]["no_listener"], 1);
+    let manual = include_str!("../../../docs/troubleshooting.md");
+    for reason in status["drops"].as_object().unwrap().keys() {
+        assert!(manual.contains(&format!("\n| `{reason}` |")), "{reason} is not in the manual");
+    }
     let address =
         json!({"ip": vip.ip(), "borrowed": false, "owner": "node1", "announcedOn": "eth0"});
     assert_eq!(status["addresses"], json!([address]));

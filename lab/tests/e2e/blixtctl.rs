@@ -6,9 +6,13 @@ use std::{
     process::{Command, Stdio},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use blixt_lab::{
-    cluster::{Cluster, Kind, NODES, Object, SYSTEM, dist, manifest::PORT, output},
+    cluster::{
+        Cluster, Kind, NODES, Object, SYSTEM, dist,
+        manifest::{self, PORT},
+        output,
+    },
     eventually,
 };
 use blixt_proto::model::Protocol::{Tcp, Udp};
@@ -226,7 +230,7 @@ pub(crate) fn diagnoses(
     assert!(findings.iter().all(|it| (it["result"] == "ok") == it["remedy"].is_null()));
     let wanted =
         |it: &&Value| [&it["result"], &it["check"], &it["subject"]] == [result, check, subject];
-    findings.iter().find(wanted).cloned().ok_or_else(|| anyhow::anyhow!("{findings:#?}"))
+    findings.iter().find(wanted).cloned().ok_or_else(|| anyhow!("{findings:#?}"))
 }
 
 #[test]
@@ -252,11 +256,20 @@ fn one_unreachable_node_hides_no_other_and_fails_the_command() {
 fn doctor_names_a_bad_pool_and_what_waits_on_it() {
     let cluster = Cluster::exclusive();
     let tenant = cluster.tenant_without_pool();
-    tenant.apply([tenant.pool(&["10.99.300.1"]), blixt_lab::cluster::manifest::gateway("waiting")]);
+    tenant.apply([tenant.pool(&["10.99.300.1"]), manifest::gateway("waiting")]);
 
     let pool =
         eventually("the pool fails", || diagnoses(&cluster, "failed", "pools", tenant.name()));
     assert_names(&pool["detail"].to_string(), "10.99.300.1");
     let gateway = format!("{}/waiting", tenant.name());
-    eventually("the Gateway is named", || diagnoses(&cluster, "warning", "gateways", &gateway));
+    let warns_of = |cause: &str| {
+        eventually("the Gateway is named", || {
+            let finding = diagnoses(&cluster, "warning", "gateways", &gateway)?;
+            ensure!(finding["detail"].to_string().contains(cause), "{finding}");
+            Ok(())
+        });
+    };
+    warns_of("AddressNotAssigned");
+    tenant.apply([tenant.pool(&["192.0.2.1"])]);
+    warns_of("no node announces 192.0.2.1");
 }

@@ -7,7 +7,7 @@ use std::{
 
 use blixt_proto::v1;
 
-use super::{Check, Finding, some_of};
+use super::{Check, Finding, Verdict, some_of};
 use crate::commands::records::Frontend;
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
@@ -25,11 +25,16 @@ pub(super) fn examine(
     managed: bool,
 ) -> Vec<Finding> {
     let check = |name| Check::new(name, &status.node);
+    let attached = attachments(check("attachments"), status);
+    if attached.result == Verdict::Failed {
+        // As after an uninstall. Other checks would fail too, and point the wrong way.
+        return vec![attached];
+    }
     vec![
         check("agent").ok(format!("version {}", status.version)),
         kernel(check("kernel"), &status.kernel),
         bpffs(check("bpffs"), status),
-        attachments(check("attachments"), status),
+        attached,
         certificate(check("certificates"), status, SystemTime::now()),
         configuration(check("configuration"), status, managed),
         tables(check("tables"), &status.tables),
@@ -64,6 +69,13 @@ pub(super) fn compare(statuses: &[v1::Status]) -> Vec<Finding> {
         )
     }));
     findings
+}
+
+/// The addresses that agents serve, and that no node has been told to announce.
+pub(super) fn unowned(statuses: &[v1::Status]) -> BTreeSet<&str> {
+    let all = statuses.iter().flat_map(|status| &status.addresses);
+    let unowned = all.filter_map(|it| it.address.as_ref()).filter(|it| it.owner.is_empty());
+    unowned.map(|address| address.ip.as_str()).collect()
 }
 
 pub(super) fn kernel(check: Check, release: &str) -> Finding {
@@ -184,7 +196,7 @@ fn backends(check: Check, listeners: &[v1::ListenerState]) -> Finding {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::Verdict, *};
+    use super::*;
 
     fn check() -> Check {
         Check::new("test", "node1")

@@ -17,20 +17,24 @@ use serde_json::Value;
 
 use super::{Check, Finding, Verdict, agent, some_of};
 use crate::{
-    cluster::{Cluster, Component, full_name, node_of, why_down},
+    cluster::{Cluster, Component, full_name, items, node_of, why_down, word},
     output,
 };
 
 const INSTALL: &str = "Apply Blixt's install.yaml.";
 
 /// Runs every check. One that cannot read what it needs becomes a finding, and the rest go on.
-pub(super) async fn examine(cluster: &Cluster, node: Option<&str>) -> Vec<Finding> {
+pub(super) async fn examine(
+    cluster: &Cluster,
+    node: Option<&str>,
+    unowned: &BTreeSet<&str>,
+) -> Vec<Finding> {
     let outcomes = [
         ("crds", crds(cluster).await),
         ("controlplane", controlplane(cluster).await.map(|finding| vec![finding])),
         ("certificates", secrets(cluster).await),
         ("pools", pools(cluster).await),
-        ("gateways", gateways(cluster).await),
+        ("gateways", gateways(cluster, unowned).await),
         ("agent", nodes(cluster, node).await),
     ];
     let unread = |name, error| {
@@ -133,7 +137,7 @@ fn pool(pool: &DynamicObject) -> Finding {
 }
 
 /// Blixt's classes, their Gateways, and the routes that Blixt has answered.
-async fn gateways(cluster: &Cluster) -> Result<Vec<Finding>> {
+async fn gateways(cluster: &Cluster, unowned: &BTreeSet<&str>) -> Result<Vec<Finding>> {
     let kinds = cluster.kinds(names::GATEWAY_GROUP).await?;
     let mut classes = objects(cluster, &kinds, "GatewayClass").await?;
     classes.retain(|class| class.data["spec"]["controllerName"] == names::CONTROLLER_NAME);
@@ -156,6 +160,7 @@ async fn gateways(cluster: &Cluster) -> Result<Vec<Finding>> {
     });
     let faults = gateways.iter().filter_map(|it| {
         fault("gateways", "Gateway", it, &it.data["status"], &["Accepted", "Programmed"])
+            .or_else(|| unannounced(it, unowned))
     });
     let faults: Vec<_> = faults.collect();
     if faults.is_empty() {
@@ -165,7 +170,7 @@ async fn gateways(cluster: &Cluster) -> Result<Vec<Finding>> {
 
     for kind in ["TCPRoute", "UDPRoute"] {
         for route in objects(cluster, &kinds, kind).await? {
-            let parents = route.data["status"]["parents"].as_array().into_iter().flatten();
+            let parents = items(&route.data["status"]["parents"]);
             let mut ours = parents.filter(|it| it["controllerName"] == names::CONTROLLER_NAME);
             let needed = ["Accepted", "ResolvedRefs"];
             findings.extend(ours.find_map(|status| fault("routes", kind, &route, status, &needed)));
@@ -182,14 +187,11 @@ fn fault(
     status: &Value,
     needed: &[&str],
 ) -> Option<Finding> {
-    let conditions = status["conditions"].as_array().map_or(&[][..], Vec::as_slice);
     let (name, condition) = needed
         .iter()
-        .map(|name| {
-            (name, conditions.iter().find(|it| it["type"] == *name).unwrap_or(&Value::Null))
-        })
+        .map(|name| (name, condition(status, name)))
         .find(|(_, condition)| condition["status"] != "True")?;
-    let text = |field: &str| condition[field].as_str().unwrap_or_default();
+    let text = |field: &str| word(&condition[field]);
     let detail = output::text::join(
         &[&format!("{kind} is not {name}"), text("reason"), text("message")],
         ": ",
@@ -200,6 +202,25 @@ fn fault(
         "See that the control plane runs.".into()
     };
     Some(Check::new(check, full_name(object)).warning(detail, remedy))
+}
+
+/// Such a Gateway is programmed, yet no client can find it.
+fn unannounced(gateway: &DynamicObject, unowned: &BTreeSet<&str>) -> Option<Finding> {
+    let status = &gateway.data["status"];
+    if condition(status, "blixt.dev/Announced")["status"] != "True" {
+        return None;
+    }
+    let addresses = items(&status["addresses"]).map(|address| word(&address["value"]));
+    let silent = some_of(addresses.filter(|address| unowned.contains(address)))?;
+    Some(Check::new("gateways", full_name(gateway)).warning(
+        format!("no node announces {silent}"),
+        "Use addresses on the nodes' link. If the network routes these to the nodes, set \
+         `announce: false` in their pool.",
+    ))
+}
+
+fn condition<'a>(status: &'a Value, name: &str) -> &'a Value {
+    items(&status["conditions"]).find(|it| it["type"] == name).unwrap_or(&Value::Null)
 }
 
 /// The nodes whose agent cannot speak for itself.

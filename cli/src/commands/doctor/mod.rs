@@ -31,11 +31,7 @@ pub(super) async fn run(reach: &Options, format: Format) -> Result<()> {
 }
 
 async fn examine(fleet: &Fleet, node: Option<&str>) -> Vec<Finding> {
-    let mut findings = match &fleet.cluster {
-        Some(cluster) => cluster::examine(cluster, node).await,
-        None => Vec::new(),
-    };
-    let mut statuses = Vec::new();
+    let (mut findings, mut statuses) = (Vec::new(), Vec::new());
     let mut agents = std::pin::pin!(fleet.connect());
     while let Some((name, agent)) = agents.next().await {
         match async { read(agent?).await }.await {
@@ -51,6 +47,9 @@ async fn examine(fleet: &Fleet, node: Option<&str>) -> Vec<Finding> {
         }
     }
     findings.extend(agent::compare(&statuses));
+    if let Some(cluster) = &fleet.cluster {
+        findings.splice(..0, cluster::examine(cluster, node, &agent::unowned(&statuses)).await);
+    }
     findings
 }
 
