@@ -6,13 +6,14 @@ use anyhow::{Context, anyhow};
 use blixt_proto::METRICS_PORT;
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::{Mutex, watch},
+    sync::{Mutex, mpsc, watch},
     time,
 };
 
 use crate::{
     Options,
     api::{self, Session, Sockets},
+    cluster,
     kernel::{Maps, Pins},
     metrics::{self, Updates},
     network::{Changes, Netlink, Watch},
@@ -35,7 +36,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     // Listening first, so that no change falls between the node's survey and the watch.
     let network = Watch::start().context("cannot watch the node's network")?;
-    let node = Node::start(&options).await?;
+    let (takeovers, takeovers_due) = mpsc::unbounded_channel();
+    let node = Node::start(&options, takeovers).await?;
     let sockets = Sockets::bind(&options).await?;
     let metrics_listener = api::listen(&options, METRICS_PORT).await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), links = ?node.wiring.links(), "forwarding");
@@ -53,6 +55,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     tokio::select! {
         result = api::serve(Arc::clone(&agent), sockets) => result.context("the API failed"),
         result = sweeper => result.context("cannot sweep the flows"),
+        result = cluster::run(Arc::clone(&agent), takeovers_due) => result.context("cannot probe the peers"),
         result = maintain(&agent, network) => result,
         never = blixt_telemetry::serve_metrics(metrics_listener, metrics::registry(&agent)) => match never {},
         _ = terminate.recv() => Ok(()),

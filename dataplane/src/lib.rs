@@ -3,7 +3,8 @@
 //! ```text
 //! api ─► node ─► plan (pure) ─► kernel: maps, hooks, pins
 //!          ▲                        │
-//!       network: devices, routes    └─► sweep, metrics, and the api's answers
+//!          ├ network: devices       └─► sweep, metrics, and the api's answers
+//!          └ cluster: probes
 //! ```
 //!
 //! The maps are the only store. They and the programs are pinned, so packets flow while the agent
@@ -11,6 +12,7 @@
 
 mod agent;
 mod api;
+mod cluster;
 pub mod kernel;
 mod metrics;
 mod network;

@@ -15,7 +15,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{agent::Agent, api};
+use crate::{agent::Agent, api, cluster::Health};
 
 /// How the control plane's updates have fared.
 pub(crate) struct Updates {
@@ -125,7 +125,7 @@ impl Live {
         let capacity = tables.iter().map(|table| gauge(&table.name, table.capacity));
         family(encoder, "table_capacity", "Entries that there is room for", capacity)?;
 
-        let announced = node.addresses.describe_all().map(|(address, ifindex)| {
+        let announced = node.addresses.served().map(|(address, ifindex)| {
             (vec![("address", address.ip.to_string())], ConstGauge::new(u64::from(ifindex != 0)))
         });
         family(
@@ -134,6 +134,12 @@ impl Live {
             "Whether this node answers ARP or NDP for it",
             announced,
         )?;
+
+        let peers = node.peers.members.values().map(|peer| {
+            let is_up = peer.liveness.health == Health::Up;
+            (vec![("peer", escape(&peer.label()))], ConstGauge::new(u64::from(is_up)))
+        });
+        family(encoder, "peer_up", "Whether another node answers this one's probes", peers)?;
 
         let session = self.0.session.borrow().clone();
         let single = |value: u64| [(vec![], ConstGauge::new(value))];

@@ -12,7 +12,7 @@ use blixt_ebpf::{
     config::{self, Forwarding, Source},
     header::{TCP, UDP},
 };
-use blixt_proto::model::{BackendGroup, Frontend, Listener, Protocol};
+use blixt_proto::model::{self, BackendGroup, Frontend, Listener, Protocol};
 use bytemuck::Zeroable;
 use ipnet::IpNet;
 
@@ -30,9 +30,18 @@ pub struct Plan {
     /// Its values in `CHUNKS`, in order.
     pub chunks: Vec<Chunk>,
     /// Its endpoints, draining ones too, by their keys in `BACKENDS`.
-    pub backends: BTreeMap<u64, SocketAddr>,
+    pub backends: BTreeMap<u64, Target>,
     /// Its keys in `SOURCES`.
     pub sources: BTreeSet<Source>,
+}
+
+/// An endpoint, as the maps know it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Target {
+    /// Its address and port.
+    pub address: SocketAddr,
+    /// Its node's key in `PEERS`; zero if it has none.
+    pub node: u64,
 }
 
 impl Plan {
@@ -56,12 +65,21 @@ impl Plan {
                 flags: flags
                     | flag(policy.client_affinity, config::Listener::CLIENT_AFFINITY)
                     | flag(policy.allowed_sources.is_some(), config::Listener::GUARDED),
-                forwarding: Forwarding::NAT,
+                forwarding: match policy.forwarding {
+                    model::Forwarding::Nat => Forwarding::NAT,
+                    model::Forwarding::Direct => Forwarding::DIRECT,
+                },
+                padding: 0,
             },
             chunks,
             backends: listener
                 .endpoints()
-                .map(|it| (backend_key(id, it.address), it.address))
+                .map(|it| {
+                    (
+                        backend_key(id, it.address),
+                        Target { address: it.address, node: node_id(&it.node) },
+                    )
+                })
                 .collect(),
             sources: sources
                 .filter(|prefix| prefix.addr().is_ipv4() == frontend.address.is_ipv4())
@@ -161,12 +179,19 @@ fn hash(seed: u64, address: IpAddr) -> u64 {
     Addr::from(address).halves().into_iter().fold(seed, combine)
 }
 
-fn listener_id(frontend: Frontend) -> u64 {
+/// A node's key in `PEERS`; zero for no name.
+pub fn node_id(name: &str) -> u64 {
+    name.bytes().map(u64::from).fold(0, combine)
+}
+
+/// A listener's [`config::Listener::id`].
+pub fn listener_id(frontend: Frontend) -> u64 {
     let protocol = protocol_number(frontend.protocol);
     combine(hash(protocol.into(), frontend.address.ip()), frontend.address.port().into())
 }
 
-fn backend_key(listener: u64, endpoint: SocketAddr) -> u64 {
+/// An endpoint's key in `BACKENDS`.
+pub fn backend_key(listener: u64, endpoint: SocketAddr) -> u64 {
     combine(hash(listener, endpoint.ip()), endpoint.port().into()).max(1)
 }
 

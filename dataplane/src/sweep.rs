@@ -19,7 +19,7 @@ use crate::{
     network::Resetter,
 };
 
-/// The flows of each listener, by its id, at the last sweep.
+/// The flows that this node held at the last sweep, by their listener's id.
 pub(crate) type Census = HashMap<u64, u64>;
 
 /// Sweeps for ever: every second while the table is small or room is short, less often as a sweep
@@ -104,7 +104,7 @@ impl<'a> Sweep<'a> {
         {
             return Ok(());
         }
-        *self.census.entry(listener).or_default() += 1;
+        *self.census.entry(listener).or_default() += u64::from(!flow.is_handed());
         for address in [client.destination, Addr::default()] {
             if let Some(Tally { found, .. }) = self.tallies.get_mut(&address) {
                 found.flows += 1;

@@ -3,15 +3,16 @@
 use core::num::NonZeroU64;
 
 use blixt_ebpf::{
-    choice::{Choice, ChunkKey},
+    choice::{Choice, ChunkKey, Draw},
     config::{Listener, Source},
     flow::Tuple,
+    peer::Peer,
     report::Reason,
 };
 
 use crate::{
     kernel,
-    maps::{self, CHUNKS, SOURCES},
+    maps::{self, BACKENDS, CHUNKS, PEERS, SOURCES},
 };
 
 #[inline(never)]
@@ -28,7 +29,17 @@ pub(crate) fn admit(client: &Tuple, listener: &Listener) -> Result<(), Reason> {
 /// The key in `BACKENDS` for a new flow.
 #[inline(never)]
 pub(crate) fn backend(client: &Tuple, listener: &Listener) -> Option<NonZeroU64> {
-    let mut choice = Choice::for_flow(maps::settings().ok()?.seed, client, listener);
+    let (seed, mut draw) = (maps::settings().ok()?.seed, Draw::default());
+    kernel::repeat(Draw::ATTEMPTS, |attempt| {
+        let winner = winner(Choice::for_flow(seed, client, listener, attempt), listener);
+        let node = winner.and_then(|key| PEERS.get(&BACKENDS.get(&key.get())?.node));
+        draw.offer(attempt, winner, node.is_some_and(Peer::is_down))
+    });
+    draw.winner()
+}
+
+#[inline(always)]
+fn winner(mut choice: Choice, listener: &Listener) -> Option<NonZeroU64> {
     let table = listener.table;
     kernel::repeat(listener.chunks, |index| {
         let chunk = CHUNKS.get(&ChunkKey { table, index: index.into() });

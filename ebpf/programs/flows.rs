@@ -7,11 +7,10 @@ use blixt_ebpf::{
     flow::{Flow, State, Tuple},
     report::Reason,
 };
-use bytemuck::Zeroable;
 
 use crate::{
     kernel,
-    maps::{self, BACKENDS, COUNTERS, FLOWS, REPLIES, USAGE},
+    maps::{self, COUNTERS, FLOWS, REPLIES, USAGE},
     report,
 };
 
@@ -22,23 +21,45 @@ const PATIENT_PROBES: u32 = 32;
 /// After this many, established flows have nearly every port, and a settled one makes way too.
 const PRESSED_PROBES: u32 = 96;
 
-/// Opens a flow from `client` to the backend with the given key, in place of any it had.
+/// What has been decided for a new flow.
+pub(crate) struct Opening {
+    /// Its backend's key in `BACKENDS`.
+    pub(crate) key: u64,
+    pub(crate) backend: &'static Backend,
+    pub(crate) forwarding: Forwarding,
+    pub(crate) now: Tick,
+}
+
+impl Opening {
+    #[inline(always)]
+    fn translate(&self, client: &Tuple, port: Port) -> Tuple {
+        let Backend { path, address, port: backend_port, .. } = self.backend;
+        let source = if self.forwarding == Forwarding::NAT { path.source } else { client.source };
+        Tuple::new(client.protocol, (source, port), (*address, *backend_port))
+    }
+}
+
+/// Opens a flow for `client`, in place of any that it had.
 #[inline(always)]
-pub(crate) fn open(client: &Tuple, key: u64, now: Tick) -> Result<(), Reason> {
-    let backend = BACKENDS.get(&key).ok_or(Reason::NoBackend)?;
-    if backend.path.ifindex == 0 {
+pub(crate) fn open(client: &Tuple, new: &Opening) -> Result<(), Reason> {
+    let is_handed = new.forwarding == Forwarding::HANDED;
+    if !is_handed && new.backend.path.ifindex == 0 {
         return Err(Reason::NoRoute);
     }
     remove(client);
-    let port = claim_port(client, backend, now);
-    if port == Port::new(0) {
-        return Err(shortage(client.destination).unwrap_or(Reason::PortsExhausted));
-    }
-    insert(client, key, backend, port, now)?;
-    if let Some(counters) = COUNTERS.get_mut(&backend.listener) {
+    let port = if is_handed {
+        shortage(client.destination).map_or(Ok(client.source_port), Err)?
+    } else {
+        Some(claim_port(client, new))
+            .filter(|port| *port != Port::new(0))
+            .ok_or_else(|| shortage(client.destination).unwrap_or(Reason::PortsExhausted))?
+    };
+    insert(client, new, port)?;
+    // The node that holds a flow is the one that counts it.
+    if !is_handed && let Some(counters) = COUNTERS.get_mut(&new.backend.listener) {
         counters.flows += 1;
     }
-    report::opened(client, backend);
+    report::opened(client, new.backend);
     Ok(())
 }
 
@@ -46,11 +67,6 @@ pub(crate) fn open(client: &Tuple, key: u64, now: Tick) -> Result<(), Reason> {
 #[inline(always)]
 pub(crate) fn confirm(client: &Tuple) {
     account(&client.destination, 0, -1);
-}
-
-#[inline(always)]
-fn translate(client: &Tuple, backend: &Backend, port: Port) -> Tuple {
-    Tuple::new(client.protocol, (backend.path.source, port), (backend.address, backend.port))
 }
 
 /// Why an address may not add to the table now.
@@ -61,20 +77,21 @@ fn shortage(address: Addr) -> Option<Reason> {
     USAGE.get(&address)?.shortage(free)
 }
 
-/// Takes a source port toward `backend` by entering it in `REPLIES`; port zero if none is found.
+/// Takes a source port toward the backend by entering it in `REPLIES`; port zero if none is found.
+/// A Direct flow keeps the client's own, unless that reaches the backend through another listener.
 ///
 /// An address with no room left may still replace one of its own flows that is not established. So
 /// real clients get through a flood: they finish their handshake before their turn comes.
 #[inline(never)]
-fn claim_port(client: &Tuple, backend: &Backend, now: Tick) -> Port {
+fn claim_port(client: &Tuple, new: &Opening) -> Port {
     let Ok(settings) = maps::settings() else { return Port::new(0) };
     let [high, low] = client.source.halves();
     let mut search = Search {
-        reply: translate(client, backend, Port::new(0)).reversed(),
+        reply: new.translate(client, client.source_port).reversed(),
         // The same for the same client port, so that the backend sees it reused as the client did.
         hash: combine(settings.seed ^ high, low ^ u64::from(client.source_port.get()) << 48),
         client,
-        now,
+        now: new.now,
         must_replace: shortage(client.destination).is_some(),
         is_done: false,
     };
@@ -82,7 +99,9 @@ fn claim_port(client: &Tuple, backend: &Backend, now: Tick) -> Port {
         let fraction = combine(search.hash, probe.into()) >> 32;
         #[expect(clippy::cast_possible_truncation, reason = "scaled to a 16-bit count")]
         let offset = ((fraction * u64::from(settings.nat_ports)) >> 32) as u16;
-        search.reply.destination_port = Port::new(settings.first_nat_port.wrapping_add(offset));
+        if probe > 0 || new.forwarding == Forwarding::NAT {
+            search.reply.destination_port = Port::new(settings.first_nat_port.wrapping_add(offset));
+        }
         search.is_done = search.vacate(probe) && REPLIES.claim(&search.reply, search.client);
         !search.is_done
     });
@@ -120,24 +139,16 @@ impl Search<'_> {
 }
 
 #[inline(never)]
-fn insert(
-    client: &Tuple,
-    key: u64,
-    backend: &Backend,
-    port: Port,
-    now: Tick,
-) -> Result<(), Reason> {
-    let mut flow = Flow::zeroed();
-    flow.translated = translate(client, backend, port);
-    flow.backend = key;
-    flow.idle = backend.idle;
-    flow.forwarding = Forwarding::NAT;
-    (flow.from_client.seen, flow.from_backend.seen) = (now, now);
+fn insert(client: &Tuple, new: &Opening, port: Port) -> Result<(), Reason> {
+    let flow =
+        Flow::new(new.translate(client, port), new.key, new.backend, new.forwarding, new.now);
     if FLOWS.claim(client, &flow) {
         account(&client.destination, 1, 1);
         return Ok(());
     }
-    REPLIES.remove(&flow.translated.reversed());
+    if !flow.is_handed() {
+        REPLIES.remove(&flow.translated.reversed());
+    }
     // Another CPU may have opened it first.
     FLOWS.get(client).map(drop).ok_or(Reason::TableFull)
 }

@@ -10,7 +10,7 @@ use blixt_ebpf::{
 
 use crate::{
     Verdict, fragment, maps,
-    packet::{Kind, Packet},
+    packet::Packet,
     rewrite::rewrite,
     skb::{self, Skb},
 };
@@ -41,6 +41,7 @@ pub(crate) fn to_backend(skb: Skb, packet: &mut Packet, to: &Tuple, path: &Path)
 
 /// Sends a reply back the way the client's last packet came, which needs no route and no look-up.
 /// Once the client has been silent for a while that router may be gone, so the node's route decides.
+/// It also does when the packet came from another node.
 #[inline(never)]
 pub(crate) fn to_client(
     skb: Skb,
@@ -55,7 +56,7 @@ pub(crate) fn to_client(
         if matches!(exit, Exit::Taken) {
             return Ok(());
         }
-        if now.since(flow.from_client.seen) > Tick::PER_SECOND
+        if (flow.is_hop_a_peer != 0 || now.since(flow.from_client.seen) > Tick::PER_SECOND)
             && let Some(next_hop) = skb.next_hop(ifindex, client.source)
         {
             skb::redirect_to(ifindex, next_hop);
@@ -103,10 +104,8 @@ fn prepare(
     if packet.exceeded_mtu != 0 && !packet.may_fragment {
         return Err(Reason::TooBig);
     }
-    if packet.is_fragment && packet.kind == Kind::Transport {
-        fragment::remember(packet);
-    }
-    rewrite(skb, packet, to)?;
+    fragment::remember(packet);
+    rewrite(skb, packet, to, packet.hop_limit - 1)?;
     if ifindex == host_ifindex {
         to_host(skb, host_ifindex)?;
     } else if packet.exceeded_mtu != 0 {

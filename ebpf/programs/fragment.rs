@@ -17,7 +17,7 @@ use blixt_ebpf::{
 use crate::{
     DROP, REDIRECT, kernel,
     maps::FRAGMENTS,
-    packet::Packet,
+    packet::{Kind, Packet},
     report,
     skb::{self, Skb},
 };
@@ -36,9 +36,16 @@ fn datagram(packet: &Packet) -> Datagram {
     Datagram { source, destination, id: packet.datagram, protocol: tuple.protocol.into() }
 }
 
-/// Keeps the ports of a first fragment.
-#[inline(never)]
+/// Keeps the packet's ports, if it is a first fragment.
+#[inline(always)]
 pub(crate) fn remember(packet: &Packet) {
+    if packet.is_fragment && packet.kind == Kind::Transport {
+        keep_ports(packet);
+    }
+}
+
+#[inline(never)]
+fn keep_ports(packet: &Packet) {
     let (source, destination) = (packet.tuple.source_port, packet.tuple.destination_port);
     let until = kernel::now().after(LIFETIME);
     FRAGMENTS.set(&datagram(packet), &DatagramPorts { source, destination, until });

@@ -17,6 +17,7 @@
 #![expect(clippy::inline_always, reason = "see above")]
 
 mod choose;
+mod direct;
 mod flows;
 mod forward;
 mod fragment;
@@ -24,6 +25,7 @@ mod kernel;
 mod maps;
 mod neighbour;
 mod packet;
+mod probe;
 mod reply;
 mod report;
 mod request;
@@ -32,7 +34,7 @@ mod rewrite;
 mod skb;
 
 use aya_ebpf::{macros::classifier, programs::TcContext};
-use blixt_ebpf::{flow::Tuple, header::Ethernet, report::Reason};
+use blixt_ebpf::{config::Forwarding, flow::Tuple, header::Ethernet, report::Reason};
 
 use crate::{
     packet::{Kind, Packet},
@@ -42,7 +44,7 @@ use crate::{
 /// What becomes of a packet.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Verdict {
-    /// It is not ours, and goes on untouched to the next program.
+    /// It goes on to the next program, and then to the stack.
     Pass,
     /// A redirect has been set up.
     Redirect,
@@ -61,7 +63,7 @@ const NEXT: i32 = -1;
 const DROP: i32 = 2;
 const REDIRECT: i32 = 7;
 
-/// At the ingress of a device that clients reach: serves requests, replies, ARP and NDP.
+/// At the ingress of a device that clients reach: serves requests, replies, probes, ARP and NDP.
 #[classifier]
 fn blixt_uplink(context: TcContext) -> i32 {
     let skb = Skb::new(context);
@@ -82,7 +84,25 @@ fn blixt_uplink(context: TcContext) -> i32 {
     if !skb.is_for_this_host() {
         return NEXT;
     }
-    serve(skb, &mut packet)
+    serve(skb, &mut packet).unwrap_or_else(|| probe::serve(skb, &packet))
+}
+
+/// At the egress of an uplink: gives the replies of Direct flows the address that was asked.
+#[classifier]
+fn blixt_egress(context: TcContext) -> i32 {
+    let skb = Skb::new(context);
+    let mut packet = Packet::new();
+    if !packet.parse(skb, Ethernet::LEN) {
+        return NEXT;
+    }
+    let Some(client) = reply::client_of(&mut packet) else { return NEXT };
+    match reply::serve(skb, &mut packet, client, Forwarding::DIRECT) {
+        Verdict::Stop(reason) => {
+            report::stopped(client, reason);
+            DROP
+        }
+        _ => NEXT,
+    }
 }
 
 /// At the egress of the host device: serves what this node and its pods send.
@@ -90,7 +110,7 @@ fn blixt_uplink(context: TcContext) -> i32 {
 fn blixt_host(context: TcContext) -> i32 {
     let skb = Skb::new(context);
     let mut packet = Packet::new();
-    if packet.parse(skb, Ethernet::LEN) { serve(skb, &mut packet) } else { NEXT }
+    if packet.parse(skb, Ethernet::LEN) { serve(skb, &mut packet).unwrap_or(NEXT) } else { NEXT }
 }
 
 /// At the ingress of any other device that leads to a backend: serves replies.
@@ -104,7 +124,7 @@ fn blixt_backend(context: TcContext) -> i32 {
         return NEXT;
     }
     let Some(client) = reply::client_of(&mut packet) else { return NEXT };
-    let verdict = reply::serve(skb, &mut packet, client);
+    let verdict = reply::serve(skb, &mut packet, client, Forwarding::NAT);
     settle(skb, &packet, client, verdict)
 }
 
@@ -118,7 +138,7 @@ fn blixt_tunnel(context: TcContext) -> i32 {
     }
     let Some(client) = reply::client_of(&mut packet) else { return NEXT };
     let verdict = match skb.push_ethernet() {
-        Ok(()) => reply::serve(skb, &mut packet, client),
+        Ok(()) => reply::serve(skb, &mut packet, client, Forwarding::NAT),
         Err(reason) => reason.into(),
     };
     settle(skb, &packet, client, verdict)
@@ -136,15 +156,16 @@ fn blixt_trim(context: TcContext) -> i32 {
     fragment::trim(Skb::new(context))
 }
 
+/// Serves a request or a reply; `None` if the packet is neither.
 #[inline(always)]
-fn serve(skb: Skb, packet: &mut Packet) -> i32 {
-    if let Some(address) = maps::ADDRESSES.get(&packet.tuple.destination) {
+fn serve(skb: Skb, packet: &mut Packet) -> Option<i32> {
+    if let Some(address) = maps::ADDRESSES.get_mut(&packet.tuple.destination) {
         let verdict = request::serve(skb, packet, address);
-        return settle(skb, packet, &packet.tuple, verdict);
+        return Some(settle(skb, packet, &packet.tuple, verdict));
     }
-    let Some(client) = reply::client_of(packet) else { return NEXT };
-    let verdict = reply::serve(skb, packet, client);
-    settle(skb, packet, client, verdict)
+    let client = reply::client_of(packet)?;
+    let verdict = reply::serve(skb, packet, client, Forwarding::NAT);
+    Some(settle(skb, packet, client, verdict))
 }
 
 /// Carries out a verdict on a packet of the flow that `client` names.

@@ -13,10 +13,11 @@ use aya_ebpf::{
     macros::map,
 };
 use blixt_ebpf::{
-    Addr,
+    Addr, Mac,
     choice::{Chunk, ChunkKey},
     config::{Address, Backend, Frontend, Listener, Settings, Source},
     flow::{Datagram, DatagramPorts, Flow, Tuple, Usage},
+    peer::{Page, Peer},
     report::{Budget, Counters, Reason, Trace},
 };
 
@@ -34,6 +35,13 @@ pub(crate) static SOURCES: Map<Source, u32> = Map::new(LPM_TRIE, 1, ON_DEMAND);
 pub(crate) static CHUNKS: Map<ChunkKey, Chunk> = Map::new(HASH, 1, ON_DEMAND);
 #[map]
 pub(crate) static BACKENDS: Map<u64, Backend> = Map::new(HASH, 1, ON_DEMAND);
+
+#[map]
+pub(crate) static PEERS: Map<u64, Peer> = Map::new(HASH, 1, ON_DEMAND);
+#[map]
+pub(crate) static PEER_MACS: Map<Mac, u64> = Map::new(HASH, 1, ON_DEMAND);
+#[map]
+pub(crate) static PAGES: Map<u32, Page> = Map::new(ARRAY, 1, 0);
 
 // Allocated in advance, so that a burst of new flows cannot fail for lack of memory. Not LRU maps,
 // which would evict established flows for a flood, and one half of a pair without the other.

@@ -1,9 +1,9 @@
 //! Packets from backends.
 
-use blixt_ebpf::{flow::Tuple, report::Reason};
+use blixt_ebpf::{config::Forwarding, flow::Tuple, report::Reason};
 
 use crate::{
-    Verdict, forward, fragment, kernel,
+    Verdict, direct, forward, fragment, kernel,
     maps::{BACKENDS, COUNTERS, FLOWS, REPLIES},
     packet::{Kind, Packet},
     report,
@@ -22,12 +22,20 @@ pub(crate) fn client_of(packet: &mut Packet) -> Option<&'static Tuple> {
 }
 
 /// Sends a backend's packet on to `client`. One whose flow is over is left to the stack, which
-/// tells the backend so.
+/// tells the backend so. So is one of a flow of another `forwarding`, which has another hook.
 #[inline(always)]
-pub(crate) fn serve(skb: Skb, packet: &mut Packet, client: &Tuple) -> Verdict {
+pub(crate) fn serve(
+    skb: Skb,
+    packet: &mut Packet,
+    client: &Tuple,
+    forwarding: Forwarding,
+) -> Verdict {
     let now = kernel::now();
     let Some(flow) = FLOWS.get_mut(client) else { return Verdict::Pass };
-    if flow.is_expired(now) || flow.translated.source_port != packet.tuple.destination_port {
+    if flow.forwarding != forwarding
+        || flow.is_expired(now)
+        || flow.translated.source_port != packet.tuple.destination_port
+    {
         return Verdict::Pass;
     }
     let Some(backend) = BACKENDS.get(&flow.backend) else { return Reason::BackendGone.into() };
@@ -37,6 +45,9 @@ pub(crate) fn serve(skb: Skb, packet: &mut Packet, client: &Tuple) -> Verdict {
     if packet.kind != Kind::Error {
         let counters = COUNTERS.get_mut(&backend.listener).map(|it| &mut it.from_backends);
         report::count(&mut flow.from_backend, counters, packet, now);
+    }
+    if forwarding == Forwarding::DIRECT {
+        return direct::translate(skb, packet, &client.reversed());
     }
     forward::to_client(skb, packet, client, flow, now)
 }

@@ -2,15 +2,17 @@
 
 use blixt_ebpf::{
     Mac, Tick,
-    config::{Address, Backend},
-    flow::{Flow, Hop},
-    header::TCP,
+    config::{Address, Backend, Forwarding},
+    flow::{Flow, Hop, Segment},
+    peer::Peer,
     report::Reason,
 };
 
 use crate::{
-    Verdict, choose, flows, forward, fragment, kernel,
-    maps::{BACKENDS, COUNTERS, FLOWS, LISTENERS},
+    Verdict, choose, direct,
+    flows::{self, Opening},
+    forward, fragment, kernel,
+    maps::{BACKENDS, COUNTERS, FLOWS, LISTENERS, PEER_MACS, PEERS},
     packet::{Kind, Packet},
     report, respond,
     skb::Skb,
@@ -18,11 +20,14 @@ use crate::{
 
 /// Serves a packet whose destination is one of our addresses.
 #[inline(always)]
-pub(crate) fn serve(skb: Skb, packet: &mut Packet, address: &Address) -> Verdict {
+pub(crate) fn serve(skb: Skb, packet: &mut Packet, address: &mut Address) -> Verdict {
+    if address.epoch == 0 && address.is_used == 0 && address.announce_ifindex == skb.ifindex() {
+        address.is_used = 1;
+    }
     let is_exclusive = address.flags & Address::EXCLUSIVE != 0;
     let verdict = match packet.kind {
         Kind::Transport | Kind::LaterFragment | Kind::Error => {
-            to_backend(skb, packet).unwrap_or_else(Verdict::Stop)
+            to_backend(skb, packet, address).unwrap_or_else(Verdict::Stop)
         }
         Kind::Echo if is_exclusive => respond::echo(skb, packet),
         Kind::Malformed => Reason::Malformed.into(),
@@ -36,54 +41,108 @@ pub(crate) fn serve(skb: Skb, packet: &mut Packet, address: &Address) -> Verdict
 }
 
 #[inline(always)]
-fn to_backend(skb: Skb, packet: &mut Packet) -> Result<Verdict, Reason> {
+fn to_backend(skb: Skb, packet: &mut Packet, address: &Address) -> Result<Verdict, Reason> {
     let now = kernel::now();
     if packet.kind == Kind::LaterFragment && !fragment::recall(packet, now) {
         return Err(Reason::OrphanFragment);
     }
-    let (flow, backend) = match known(packet, now) {
+    let (flow, backend) = match known(skb, packet, now) {
         Ok(found) => found,
-        Err(reason) => {
-            open(packet, now, reason)?;
-            known(packet, now)?
-        }
+        Err(unknown) => match open(skb, packet, address, now, unknown)? {
+            Start::Tracked => known(skb, packet, now)?,
+            Start::Untracked { node } => return Ok(direct::hand(skb, packet, node)),
+        },
     };
     if packet.kind != Kind::Error {
-        let [ours, theirs]: [Mac; 2] = skb.load(0)?;
-        flow.hop = Hop { ifindex: skb.ifindex(), macs: [theirs, ours] };
+        note_hop(skb, flow)?;
         flow.idle = backend.idle;
         follow(flow, packet);
-        let counters = COUNTERS.get_mut(&backend.listener).map(|it| &mut it.from_clients);
-        report::count(&mut flow.from_client, counters, packet, now);
+        let counters = if flow.is_handed() { None } else { COUNTERS.get_mut(&backend.listener) };
+        report::count(&mut flow.from_client, counters.map(|it| &mut it.from_clients), packet, now);
     }
-    Ok(forward::to_backend(skb, packet, &flow.translated, &backend.path))
+    Ok(match flow.forwarding {
+        Forwarding::DIRECT => direct::translate(skb, packet, &flow.translated),
+        Forwarding::HANDED => direct::hand(skb, packet, flow.node),
+        _ => forward::to_backend(skb, packet, &flow.translated, &backend.path),
+    })
 }
 
 /// The flow that a packet continues.
 #[inline(always)]
-fn known(packet: &Packet, now: Tick) -> Result<(&'static mut Flow, &'static Backend), Reason> {
+fn known(
+    skb: Skb,
+    packet: &Packet,
+    now: Tick,
+) -> Result<(&'static mut Flow, &'static Backend), Reason> {
     let flow = FLOWS.get_mut(&packet.tuple).ok_or(Reason::UnknownFlow)?;
     // A SYN on a flow that is still open goes to its backend, which can tell a forgery.
     if flow.is_expired(now) || packet.segment.opens() && flow.is_ending() {
         return Err(Reason::UnknownFlow);
     }
     let backend = BACKENDS.get(&flow.backend).ok_or(Reason::BackendGone)?;
+    if flow.is_handed() && !direct::can_hand(skb, packet, flow, backend) {
+        return Err(Reason::UnknownFlow);
+    }
     Ok((flow, backend))
+}
+
+/// What is done for a packet that continues no flow.
+enum Start {
+    /// It has opened one.
+    Tracked,
+    /// It goes to the node that would hold its flow, which decides.
+    Untracked { node: u64 },
 }
 
 /// Opens a flow if this packet can. If not, `unknown` says why it has none.
 #[inline(always)]
-fn open(packet: &Packet, now: Tick, unknown: Reason) -> Result<(), Reason> {
-    if packet.kind != Kind::Transport {
-        return Err(unknown);
+fn open(
+    skb: Skb,
+    packet: &Packet,
+    address: &Address,
+    now: Tick,
+    unknown: Reason,
+) -> Result<Start, Reason> {
+    let client = &packet.tuple;
+    let listener = LISTENERS.get(&client.frontend()).ok_or(Reason::NoListener)?;
+    choose::admit(client, listener)?;
+    let opens = packet.kind == Kind::Transport && packet.tcp().is_none_or(Segment::opens);
+    if !opens {
+        if listener.forwarding != Forwarding::DIRECT || unknown == Reason::BackendGone {
+            return Err(unknown);
+        }
+        // The wrong node would reset the connection, while a loss only delays it.
+        if address.flags & Address::RECOVERING != 0 {
+            return Err(Reason::Recovering);
+        }
     }
-    let listener = LISTENERS.get(&packet.tuple.frontend()).ok_or(Reason::NoListener)?;
-    choose::admit(&packet.tuple, listener)?;
-    if packet.tuple.protocol == TCP && !packet.segment.opens() {
-        return Err(unknown);
+    let key = choose::backend(client, listener).ok_or(Reason::NoBackend)?.get();
+    let backend = BACKENDS.get(&key).ok_or(Reason::NoBackend)?;
+    let forwarding = direct::forwarding(skb, client, listener, backend);
+    let opened = if opens {
+        flows::open(client, &Opening { key, backend, forwarding, now })
+    } else {
+        Err(unknown)
+    };
+    let is_down = || PEERS.get(&backend.node).is_some_and(Peer::is_down);
+    match opened {
+        // With no endpoint left that is alive, a flow would not last to its next packet.
+        _ if forwarding == Forwarding::HANDED && (opened.is_err() || is_down()) => {
+            Ok(Start::Untracked { node: backend.node })
+        }
+        _ => opened.map(|()| Start::Tracked),
     }
-    let backend = choose::backend(&packet.tuple, listener).ok_or(Reason::NoBackend)?;
-    flows::open(&packet.tuple, backend.get(), now)
+}
+
+#[inline(always)]
+fn note_hop(skb: Skb, flow: &mut Flow) -> Result<(), Reason> {
+    let [ours, theirs]: [Mac; 2] = skb.load(0)?;
+    let hop = Hop { ifindex: skb.ifindex(), macs: [theirs, ours] };
+    if !hop.is(&flow.hop) {
+        flow.hop = hop;
+        flow.is_hop_a_peer = PEER_MACS.get(&theirs).is_some().into();
+    }
+    Ok(())
 }
 
 #[inline(always)]

@@ -11,7 +11,7 @@ use blixt_ebpf::{
 use bytemuck::Pod;
 
 use crate::{
-    Verdict, forward, kernel,
+    Verdict, direct, forward, kernel,
     maps::{self, ICMP_BUDGET},
     packet::{Kind, Packet},
     rewrite::readdress,
@@ -104,7 +104,12 @@ fn error(skb: Skb, packet: &Packet, mut header: Icmp) -> Result<(), Reason> {
 
 /// Replaces the packet by one to its sender with room for `len` bytes, and returns where they go.
 #[inline(never)]
-fn start_answer(skb: Skb, packet: &Packet, protocol: u8, len: u16) -> Option<NonZeroU32> {
+pub(crate) fn start_answer(
+    skb: Skb,
+    packet: &Packet,
+    protocol: u8,
+    len: u16,
+) -> Option<NonZeroU32> {
     #[inline(always)]
     fn start<H: Pod>(skb: Skb, header: &H, end: u32, len: u16) -> Option<NonZeroU32> {
         skb.reuse(end + u32::from(len)).and_then(|()| skb.store(Ethernet::LEN, header)).ok()?;
@@ -118,14 +123,24 @@ fn start_answer(skb: Skb, packet: &Packet, protocol: u8, len: u16) -> Option<Non
     }
 }
 
-/// Sends the frame back to where it came from.
+/// Sends the packet to the sender of the one that it answers.
 #[inline(always)]
 fn send_back(skb: Skb) -> Result<(), Reason> {
     let ifindex = skb.ifindex();
     if ifindex == maps::settings()?.host_ifindex {
         return forward::to_host(skb, ifindex);
     }
+    if direct::is_from_peer(skb) {
+        skb::redirect_routed(ifindex);
+        return Ok(());
+    }
+    turn_around(skb)
+}
+
+/// Sends the frame back to the Ethernet address that it came from.
+#[inline(always)]
+pub(crate) fn turn_around(skb: Skb) -> Result<(), Reason> {
     let [ours, theirs]: [Mac; 2] = skb.load(0)?;
-    skb::redirect_out(ifindex);
+    skb::redirect_out(skb.ifindex());
     skb.store(0, &[theirs, ours])
 }

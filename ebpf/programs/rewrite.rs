@@ -18,11 +18,10 @@ use crate::{
 
 const IP: u32 = Ethernet::LEN;
 
-/// Gives a packet the tuple `to`, and counts the hop.
+/// Gives a packet the tuple `to` and a hop limit.
 #[inline(never)]
-pub(crate) fn rewrite(skb: Skb, packet: &Packet, to: &Tuple) -> Result<(), Reason> {
-    let hop_limit = Some(packet.hop_limit - 1);
-    let addresses = readdress(skb, packet, IP, (&to.source, &to.destination), hop_limit)?;
+pub(crate) fn rewrite(skb: Skb, packet: &Packet, to: &Tuple, hop_limit: u8) -> Result<(), Reason> {
+    let addresses = readdress(skb, packet, IP, (&to.source, &to.destination), Some(hop_limit))?;
     let at = IP + packet.transport;
     let ports = Sum::change(&ports_of(&packet.tuple), &ports_of(to));
     match packet.kind {

@@ -51,7 +51,7 @@ fn check(status: i64) -> Result<(), Reason> {
 
 #[inline(always)]
 #[expect(clippy::cast_possible_truncation, reason = "headers are small")]
-const fn size<T>() -> u32 {
+pub(crate) const fn size<T>() -> u32 {
     size_of::<T>() as u32
 }
 
@@ -201,14 +201,27 @@ impl Skb {
     /// The next hop of the node's route to `destination` by the given device, if it has one.
     #[inline(always)]
     pub(crate) fn next_hop(self, ifindex: u32, destination: Addr) -> Option<Addr> {
+        self.route(ifindex, destination, BPF_FIB_LOOKUP_OUTPUT)
+    }
+
+    /// Whether the node forwards packets for `destination` by the given device.
+    #[inline(always)]
+    pub(crate) fn routes_by(self, ifindex: u32, destination: Addr) -> bool {
+        self.route(ifindex, destination, 0).is_some()
+    }
+
+    #[inline(always)]
+    fn route(self, ifindex: u32, destination: Addr, flags: u32) -> Option<Addr> {
         const FOUND: [i64; 2] = [BPF_FIB_LKUP_RET_SUCCESS as i64, BPF_FIB_LKUP_RET_NO_NEIGH as i64];
         // SAFETY: the structure is plain numbers, so zeros and either side of a union are valid.
         unsafe {
             let mut route: FibLookup = core::mem::zeroed();
             (route.family, route.__bindgen_anon_4.ipv6_dst) = to_kernel(destination);
             route.ifindex = ifindex;
+            // Any length but zero keeps this packet's own size out of the question.
+            route.__bindgen_anon_1.tot_len = 1;
             let size = size::<FibLookup>().cast_signed();
-            let status = bpf_fib_lookup(self.0.cast(), &raw mut route, size, BPF_FIB_LOOKUP_OUTPUT);
+            let status = bpf_fib_lookup(self.0.cast(), &raw mut route, size, flags);
             if status != FOUND[0] && status != FOUND[1] || route.ifindex != ifindex {
                 return None;
             }

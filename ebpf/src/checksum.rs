@@ -7,6 +7,13 @@ use bytemuck::{Pod, cast_slice};
 #[must_use]
 pub struct Sum(u64);
 
+impl From<u32> for Sum {
+    #[inline]
+    fn from(wide: u32) -> Self {
+        Self(wide.into())
+    }
+}
+
 impl Sum {
     /// The sum of `data`, which must be made of aligned 32-bit words.
     #[inline]

@@ -70,11 +70,11 @@ impl Choice {
         Self { hash: combine(combine(combine(seed, high), low), port), best: 0, winner: 0 }
     }
 
-    /// Starts the choice for a client's flow to a listener.
+    /// Starts one of the [`Draw::ATTEMPTS`] for a client's flow to a listener.
     #[inline]
-    pub fn for_flow(seed: u64, client: &Tuple, listener: &Listener) -> Self {
+    pub fn for_flow(seed: u64, client: &Tuple, listener: &Listener, attempt: u32) -> Self {
         let port = (listener.flags & Listener::CLIENT_AFFINITY == 0).then_some(client.source_port);
-        Self::new(seed, client.source, port)
+        Self::new(seed.wrapping_add(attempt.into()), client.source, port)
     }
 
     /// The flow's point on the line.
@@ -107,6 +107,33 @@ impl Choice {
     #[inline]
     pub fn winner(&self) -> Option<NonZeroU64> {
         NonZeroU64::new(self.winner)
+    }
+}
+
+/// Chooses again while the winner's node is down, so that flows avoid it before any control plane
+/// has noticed. The other flows stay where they are.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Draw(Option<NonZeroU64>);
+
+impl Draw {
+    /// With half of the endpoints down, one flow in four billion runs out of attempts.
+    pub const ATTEMPTS: u32 = 32;
+
+    /// Takes an attempt's winner. Returns whether to make another.
+    #[inline]
+    pub fn offer(&mut self, attempt: u32, winner: Option<NonZeroU64>, is_down: bool) -> bool {
+        let is_good = winner.is_some() && !is_down;
+        if attempt == 0 || is_good {
+            self.0 = winner;
+        }
+        // A flow that first falls in an empty group's share is refused, as ever.
+        !is_good && self.0.is_some()
+    }
+
+    /// The key in `BACKENDS`. If every attempt failed it is the first winner, which may be back.
+    #[inline]
+    pub fn winner(self) -> Option<NonZeroU64> {
+        self.0
     }
 }
 

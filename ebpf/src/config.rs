@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Addr, Mac, Port, Tick};
+use crate::{Addr, Mac, Port, Tick, direct::Way, sign::Key};
 
 /// The one entry of `SETTINGS`.
 #[repr(C)]
@@ -10,6 +10,12 @@ use crate::{Addr, Mac, Port, Tick};
 pub struct Settings {
     /// Keys the choice of backends.
     pub seed: u64,
+    /// Signs probes and their answers.
+    pub key: Key,
+    /// This node's key in `PEERS`.
+    pub node: u64,
+    /// 1 once the node has had a Direct listener, whose flows may outlast it. For the agent alone.
+    pub has_served_direct: u64,
     /// The host end of the pair described in [`crate::host`].
     pub host_ifindex: u32,
     /// The entries that `FLOWS` has room for.
@@ -32,6 +38,10 @@ pub struct Address {
     pub mac: Mac,
     /// The constants below.
     pub flags: u16,
+    /// The epoch of this node's claim; zero while that is unproven.
+    pub epoch: u32,
+    /// Set to 1 by the programs when a client's packet comes for an unproven claim.
+    pub is_used: u32,
 }
 
 impl Address {
@@ -41,6 +51,10 @@ impl Address {
     pub const MANAGED: u16 = 1 << 1;
     /// This node is to announce it, on whichever link it lies. For the agent alone.
     pub const OWNED: u16 = 1 << 2;
+    /// Some node is to announce it. For the agent alone.
+    pub const ANNOUNCED: u16 = 1 << 3;
+    /// This node has just taken it over, and does not yet know where all its flows are held.
+    pub const RECOVERING: u16 = 1 << 4;
 }
 
 /// The key in `LISTENERS`.
@@ -78,8 +92,10 @@ pub struct Listener {
     pub idle: u32,
     /// The constants below.
     pub flags: u32,
-    /// How its flows reach their backends.
+    /// Nat or Direct.
     pub forwarding: Forwarding,
+    /// Zero.
+    pub padding: u16,
 }
 
 impl Listener {
@@ -96,11 +112,34 @@ impl Listener {
 /// How a flow reaches its backend.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-pub struct Forwarding(u32);
+pub struct Forwarding(u16);
 
 impl Forwarding {
     /// Source and destination are both rewritten, so replies return to this node.
     pub const NAT: Self = Self(0);
+    /// The backend is on this node. Only the destination is rewritten, and the stack does the rest.
+    pub const DIRECT: Self = Self(1);
+    /// Another node holds the flow, and this one hands the client's packets to it.
+    pub const HANDED: Self = Self(2);
+
+    /// Its name in the API.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DIRECT => "direct",
+            Self::HANDED => "handed",
+            _ => "nat",
+        }
+    }
+}
+
+impl From<Way> for Forwarding {
+    #[inline]
+    fn from(way: Way) -> Self {
+        match way {
+            Way::Deliver => Self::DIRECT,
+            Way::Hand => Self::HANDED,
+        }
+    }
 }
 
 /// The data of a key in `SOURCES`, a longest-prefix trie. Words, as the key is not aligned further.
@@ -149,8 +188,16 @@ pub struct Backend {
     pub padding: u16,
     /// Its address.
     pub address: Addr,
-    /// The address of its node, for modes that hand flows to that node; zero in Nat mode.
-    pub node: Addr,
+    /// Its node's key in `PEERS`; zero if it has none.
+    pub node: u64,
+}
+
+impl Backend {
+    /// Whether it is known to be on `node`.
+    #[inline]
+    pub fn is_on(&self, node: u64) -> bool {
+        self.node != 0 && self.node == node
+    }
 }
 
 /// The node's route to a backend, looked up by the agent so that no packet has to.

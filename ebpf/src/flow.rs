@@ -3,11 +3,11 @@
 //! `FLOWS` maps a client's tuple to its [`Flow`], and `REPLIES` maps the tuple of the backend's
 //! replies to the client's. The entry in `REPLIES` is made first and removed first.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, cast};
 
 use crate::{
     Addr, Mac, Port, Tick,
-    config::{Forwarding, Frontend},
+    config::{Backend, Forwarding, Frontend},
     header::{TCP, Tcp},
     report::Reason,
 };
@@ -77,6 +77,8 @@ pub struct Flow {
     pub translated: Tuple,
     /// Its key in `BACKENDS`.
     pub backend: u64,
+    /// For a flow that is handed on, the key in `PEERS` of the node that holds it.
+    pub node: u64,
     /// The way back to the client.
     pub hop: Hop,
     /// What the client has sent. Each direction writes only its own side, so neither needs a lock.
@@ -87,16 +89,27 @@ pub struct Flow {
     pub idle: u32,
     /// Fixed when it opens.
     pub forwarding: Forwarding,
+    /// 1 if `hop` is a node that handed the packet over, and so no way back.
+    pub is_hop_a_peer: u16,
 }
 
 /// Where a client's last packet came from.
-#[repr(C)]
+#[repr(C, align(8))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Hop {
     /// The device.
     pub ifindex: u32,
     /// The Ethernet destination and source for a packet going back.
     pub macs: [Mac; 2],
+}
+
+impl Hop {
+    /// Compares in two steps, where the derived comparison goes byte by byte.
+    #[inline]
+    pub fn is(&self, other: &Self) -> bool {
+        let ([a, b], [c, d]): ([u64; 2], [u64; 2]) = (cast(*self), cast(*other));
+        a == c && b == d
+    }
 }
 
 /// One direction of a flow.
@@ -175,6 +188,41 @@ pub enum State {
 }
 
 impl Flow {
+    /// A flow that has seen no packet, to the backend with the given key.
+    #[inline]
+    pub fn new(
+        translated: Tuple,
+        key: u64,
+        backend: &Backend,
+        forwarding: Forwarding,
+        now: Tick,
+    ) -> Self {
+        let side = Side { seen: now, ..Side::zeroed() };
+        Self {
+            translated,
+            backend: key,
+            node: backend.node,
+            hop: Hop::zeroed(),
+            from_client: side,
+            from_backend: side,
+            idle: backend.idle,
+            forwarding,
+            is_hop_a_peer: 0,
+        }
+    }
+
+    /// Whether another node holds it, so that this one sees only the client's packets.
+    #[inline]
+    pub fn is_handed(&self) -> bool {
+        self.forwarding == Forwarding::HANDED
+    }
+
+    /// Marks it as established, with the client expecting `sequence` next.
+    pub fn confirm(&mut self, sequence: u32) {
+        self.from_client.flags |= Side::REACHED;
+        self.from_client.sequence = sequence;
+    }
+
     /// Whether the client has yet to show that it gets our packets, as in a flood it never does.
     #[inline]
     pub fn is_unconfirmed(&self) -> bool {
@@ -191,7 +239,8 @@ impl Flow {
     #[inline]
     pub fn state(&self) -> State {
         let (client, backend) = (self.from_client.flags, self.from_backend.flags);
-        if (client | backend) & Side::RST != 0 || client & backend & Side::FIN != 0 {
+        let by_both = if self.is_handed() { client } else { client & backend };
+        if (client | backend) & Side::RST != 0 || by_both & Side::FIN != 0 {
             State::Closed
         } else if client & Side::REACHED != 0 {
             State::Established
@@ -212,6 +261,8 @@ impl Flow {
     #[inline]
     pub fn is_expired(&self, now: Tick) -> bool {
         let seconds = match self.state() {
+            // It may be only half closed.
+            State::Closed if self.is_handed() => HANDSHAKE_SECONDS,
             State::Closed => CLOSED_SECONDS.min(self.idle),
             State::Opening | State::Answered if self.translated.protocol == TCP => {
                 HANDSHAKE_SECONDS
@@ -244,6 +295,9 @@ impl Flow {
     /// Follows a packet from the client; `segment` is `None` for UDP.
     #[inline]
     pub fn follow_client(&mut self, segment: Option<&Segment>) {
+        if self.is_handed() {
+            return self.follow_client_alone(segment);
+        }
         let mut confirms = self.is_unconfirmed() && self.from_backend.has(Side::REACHED);
         if let Some(segment) = segment {
             self.from_client.follow(segment);
@@ -259,6 +313,21 @@ impl Flow {
         }
         if confirms {
             self.from_client.flags |= Side::REACHED;
+        }
+    }
+
+    /// With no sight of the backend, a client that carries on is taken to have been answered.
+    #[inline]
+    fn follow_client_alone(&mut self, segment: Option<&Segment>) {
+        match segment {
+            Some(segment) => {
+                self.from_client.follow(segment);
+                if segment.has(Tcp::ACK) {
+                    self.confirm(segment.acknowledgement);
+                }
+            }
+            None if self.from_client.packets > 0 => self.confirm(0),
+            None => {}
         }
     }
 

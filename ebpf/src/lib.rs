@@ -4,6 +4,7 @@
 //! ```text
 //! ADDRESSES ─ LISTENERS ─ CHUNKS ─ BACKENDS      written by the agent
 //!             SOURCES
+//! PEERS ─ PEER_MACS ─ PAGES
 //! FLOWS ─ REPLIES ─ FRAGMENTS ─ USAGE            written by the programs
 //! ```
 //!
@@ -16,10 +17,13 @@ mod addr;
 pub mod checksum;
 pub mod choice;
 pub mod config;
+pub mod direct;
 pub mod flow;
 pub mod header;
 pub mod host;
+pub mod peer;
 pub mod report;
+pub mod sign;
 mod time;
 
 pub use addr::{Addr, Mac, Port};

@@ -78,6 +78,7 @@ reasons! {
     HopLimit "hop_limit" "The packet's hop limit ran out.",
     OrphanFragment "orphan_fragment" "A fragment came without its first, or before it.",
     Internal "internal" "The kernel could not change the packet, most likely for lack of memory.",
+    Recovering "recovering" "This node has just taken the address over, and is learning where its flows are.",
 }
 
 /// How a sender learns that its packet was not forwarded.

@@ -1,10 +1,11 @@
 //! What the programs would do with a flow: their steps, taken on the same maps with the same code.
 
-use std::{io, net::SocketAddr};
+use std::{io, net::SocketAddr, num::NonZeroU64};
 
 use blixt_ebpf::{
-    choice::{Choice, ChunkKey},
-    config::{Address, Backend, Listener, Source},
+    choice::{Choice, ChunkKey, Draw},
+    config::{Address, Backend, Forwarding, Listener, Source},
+    direct::Arrival,
     flow::Tuple,
     report::Reason,
 };
@@ -15,7 +16,7 @@ use blixt_proto::{
 };
 
 use super::names::{self, Names};
-use crate::{kernel, node::Node, plan};
+use crate::{kernel, network::Route, node::Node, plan};
 
 pub(super) fn client(text: &str, frontend: Frontend) -> Result<SocketAddr, Invalid> {
     let malformed = |why: &str| Invalid::Malformed(format!("client {text:?}: {why}"));
@@ -26,18 +27,23 @@ pub(super) fn client(text: &str, frontend: Frontend) -> Result<SocketAddr, Inval
     Ok(client)
 }
 
-pub(super) fn flow(node: &Node, frontend: Frontend, client: SocketAddr) -> io::Result<Explanation> {
+pub(super) async fn flow(
+    node: &Node,
+    frontend: Frontend,
+    client: SocketAddr,
+) -> io::Result<Explanation> {
     let protocol = plan::protocol_number(frontend.protocol);
     let installed = node.listeners.get(frontend);
     let names = Names::of(node, Some(frontend));
-    let address = node.addresses.describe(frontend.address.ip());
+
     let mut inquiry = Inquiry {
         node,
+        arrival: arrival(node, client, frontend).await,
         tuple: Tuple::new(protocol, plan::split(client), plan::split(frontend.address)),
         answer: Explanation {
             origin: names.origin(),
             manual: installed.is_some_and(|it| it.plan.is_manual()),
-            owner: address.and_then(|(address, _)| address.owner).unwrap_or_default(),
+            owner: node.owner_of(frontend.address.ip()).unwrap_or_default(),
             ..Explanation::default()
         },
         names,
@@ -53,6 +59,20 @@ pub(super) fn flow(node: &Node, frontend: Frontend, client: SocketAddr) -> io::R
     Ok(Explanation { outcome: outcome.into(), detail: detail.into(), ..inquiry.answer })
 }
 
+/// How the client's packets are taken to come: from the node's own stack if the route to it does
+/// not leave by an uplink, and otherwise by the uplink on the frontend's link.
+async fn arrival(node: &Node, client: SocketAddr, frontend: Frontend) -> Arrival {
+    let wiring = &node.wiring;
+    let is_uplink =
+        |ifindex| wiring.devices.get(&ifindex).is_some_and(|device| wiring.is_uplink(device));
+    let (is_local, way_back) = match wiring.netlink.route_to(client.ip()).await {
+        Some(Route::Device { ifindex, .. }) if is_uplink(ifindex) => (false, Some(ifindex)),
+        other => (other.is_some(), None),
+    };
+    let ifindex = wiring.link_of(frontend.address.ip()).or(way_back).unwrap_or(0);
+    Arrival { ifindex, is_local, is_from_peer: false, has_way_back: way_back == Some(ifindex) }
+}
+
 enum Fate {
     Passed(&'static str),
     Forwarded(&'static str),
@@ -61,6 +81,7 @@ enum Fate {
 
 struct Inquiry<'a> {
     node: &'a Node,
+    arrival: Arrival,
     tuple: Tuple,
     names: Names,
     answer: Explanation,
@@ -84,7 +105,11 @@ impl Inquiry<'_> {
             && let Some(backend) = self.backend(flow.backend)?
         {
             self.answer.flow = Some(self.names.flow(&tuple, &flow, now));
-            return Ok(reach(&backend, "This node tracks the flow, which keeps its endpoint."));
+            return Ok(self.reach(
+                &backend,
+                flow.forwarding,
+                "This node tracks the flow, which keeps its endpoint.",
+            ));
         }
         self.open(&listener)
     }
@@ -98,21 +123,60 @@ impl Inquiry<'_> {
         if listener.flags & Listener::GUARDED != 0 && maps.sources.get(&source)?.is_none() {
             return Ok(Fate::Stopped(Reason::SourceDenied));
         }
-        let mut choice = Choice::for_flow(maps.current_settings()?.seed, &tuple, listener);
-        for index in 0..listener.chunks {
-            let chunk =
-                maps.chunks.get(&ChunkKey { table: listener.table, index: index.into() })?;
-            if !chunk.is_some_and(|chunk| choice.consider(&chunk)) {
+        let (point, key) = self.choose(listener)?;
+        let backend = key.map(|key| self.backend(key.get())).transpose()?.flatten();
+        if backend.is_none() {
+            self.answer.group = self.names.group_at(point).unwrap_or_default().into();
+        }
+        let Some(backend) = backend else { return Ok(Fate::Stopped(Reason::NoBackend)) };
+        let mut forwarding = Forwarding::NAT;
+        if listener.forwarding == Forwarding::DIRECT {
+            match self
+                .arrival
+                .way(backend.is_on(self.node.peers.id), maps.peers.get(&backend.node)?.as_ref())
+            {
+                Ok(way) => forwarding = way.into(),
+                Err(fallback) => self.answer.fallback = fallback.meaning().into(),
+            }
+        }
+        let shortage = maps.usage_of(tuple.destination)?.shortage(maps.free_flows()?);
+        Ok(match shortage {
+            // Handing packets on needs no room.
+            Some(shortage) if forwarding != Forwarding::HANDED => Fate::Stopped(shortage),
+            _ => self.reach(&backend, forwarding, "A new flow is sent to this endpoint."),
+        })
+    }
+
+    /// The flow's point on the line of groups, and the key of its backend.
+    fn choose(&self, listener: &Listener) -> io::Result<(u32, Option<NonZeroU64>)> {
+        let maps = &self.node.maps;
+        let (seed, mut draw) = (maps.current_settings()?.seed, Draw::default());
+        let start = |attempt| Choice::for_flow(seed, &self.tuple, listener, attempt);
+        for attempt in 0..Draw::ATTEMPTS {
+            let mut choice = start(attempt);
+            for index in 0..listener.chunks {
+                let chunk =
+                    maps.chunks.get(&ChunkKey { table: listener.table, index: index.into() })?;
+                if !chunk.is_some_and(|chunk| choice.consider(&chunk)) {
+                    break;
+                }
+            }
+            let backend =
+                choice.winner().map(|key| maps.backends.get(&key.get())).transpose()?.flatten();
+            let node = backend.map(|backend| maps.peers.get(&backend.node)).transpose()?.flatten();
+            if !draw.offer(attempt, choice.winner(), node.is_some_and(|node| node.is_down())) {
                 break;
             }
         }
-        let backend = choice.winner().map(|key| self.backend(key.get())).transpose()?.flatten();
-        self.answer.group = self.names.group_at(choice.point()).unwrap_or_default().into();
-        let Some(backend) = backend else { return Ok(Fate::Stopped(Reason::NoBackend)) };
-        if let Some(shortage) = maps.usage_of(tuple.destination)?.shortage(maps.free_flows()?) {
-            return Ok(Fate::Stopped(shortage));
+        Ok((start(0).point(), draw.winner()))
+    }
+
+    fn reach(&mut self, backend: &Backend, forwarding: Forwarding, detail: &'static str) -> Fate {
+        if backend.path.ifindex == 0 && forwarding != Forwarding::HANDED {
+            return Fate::Stopped(Reason::NoRoute);
         }
-        Ok(reach(&backend, "A new flow is sent to this endpoint."))
+        self.answer.forwarding = forwarding.name().into();
+        Fate::Forwarded(detail)
     }
 
     /// Looks a backend up, and puts it in the answer.
@@ -126,8 +190,4 @@ impl Inquiry<'_> {
         self.answer.backend = Some(state);
         Ok(Some(backend))
     }
-}
-
-fn reach(backend: &Backend, detail: &'static str) -> Fate {
-    if backend.path.ifindex == 0 { Fate::Stopped(Reason::NoRoute) } else { Fate::Forwarded(detail) }
 }

@@ -3,7 +3,10 @@
 use std::{io, sync::Arc};
 
 use blixt_ebpf::config;
-use blixt_proto::{model::Policy, v1};
+use blixt_proto::{
+    model::{Forwarding, Policy},
+    v1,
+};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
@@ -23,7 +26,7 @@ pub(super) async fn listeners(
     for (frontend, plan) in node::read_plans(&agent.maps)? {
         let names = Names::of(&node, Some(frontend));
         let has_backend = filter.backend.is_none()
-            || plan.backends.values().any(|it| filter.matches_backend(it.ip()));
+            || plan.backends.values().any(|it| filter.matches_backend(it.address.ip()));
         if !(filter.matches_frontend(frontend)
             && filter.matches_origin(names.origin().as_ref())
             && has_backend)
@@ -42,6 +45,11 @@ pub(super) async fn listeners(
             client_affinity: plan.has(config::Listener::CLIENT_AFFINITY),
             allowed_sources: plan.has(config::Listener::GUARDED).then(|| plan.prefixes().collect()),
             idle_timeout_seconds: Some(plan.listener.idle),
+            forwarding: if plan.listener.forwarding == config::Forwarding::DIRECT {
+                Forwarding::Direct
+            } else {
+                Forwarding::Nat
+            },
         };
         let counters = agent.maps.counters_of(plan.listener.id)?;
         states.push(v1::ListenerState {

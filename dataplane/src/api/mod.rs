@@ -5,7 +5,8 @@
 //! | TCP, mutual TLS | the control plane | `Dataplane`, and all below |
 //! | TCP, mutual TLS | an administrator | `Debug`, `backends`, health, reflection |
 //! | Unix socket | root | the same |
-//! | TCP, plain | anyone | health |
+//! | TCP, plain | anyone | health, and its reflection |
+//! | TCP, plain | a holder of the cluster's key | `Handover` |
 
 mod configure;
 mod debug;
@@ -32,21 +33,22 @@ use blixt_proto::{
     API_PORT, HEALTH_PORT,
     backends::backends_server::BackendsServer,
     identity, limits,
-    v1::{dataplane_server::DataplaneServer, debug_server::DebugServer},
+    v1::{
+        dataplane_server::DataplaneServer, debug_server::DebugServer,
+        handover_server::HandoverServer,
+    },
 };
 use tokio::net::{TcpListener, UnixListener};
-use tokio_stream::{
-    StreamExt,
-    wrappers::{TcpListenerStream, UnixListenerStream},
-};
+use tokio_stream::{StreamExt, wrappers::UnixListenerStream};
 use tonic::{
     Status,
     service::{InterceptorLayer, Routes, interceptor::InterceptedService},
-    transport::Server,
+    transport::{Server, server::TcpIncoming},
 };
+use tonic_reflection::server::Builder;
 
 pub(crate) use self::{configure::Session, status::tables};
-use crate::{Options, agent::Agent, node::Refused};
+use crate::{Options, agent::Agent, cluster::handover, node::Refused};
 
 /// A peer that vanishes is noticed within twice this time.
 const KEEPALIVE: Option<Duration> = Some(Duration::from_secs(10));
@@ -93,14 +95,8 @@ pub(crate) async fn serve(agent: Arc<Agent>, sockets: Sockets) -> anyhow::Result
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<DebugServer<debug::Service>>().await;
     reporter.set_serving::<BackendsServer<legacy::Service>>().await;
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(blixt_proto::DESCRIPTORS)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-    };
-    let operator = Routes::new(health.clone())
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
+    let public = with_reflection(Routes::new(health.clone()), &[])?;
+    let operator = with_reflection(Routes::new(health), &[blixt_proto::DESCRIPTORS])?
         .add_service(DebugServer::new(debug::Service::new(Arc::clone(&agent))))
         .add_service(BackendsServer::new(legacy::Service(Arc::clone(&agent))));
 
@@ -110,8 +106,9 @@ pub(crate) async fn serve(agent: Arc<Agent>, sockets: Sockets) -> anyhow::Result
     });
     let local = Server::builder().add_routes(operator.clone()).serve_with_incoming(local);
     let health = Server::builder()
-        .add_service(health)
-        .serve_with_incoming(TcpListenerStream::new(sockets.health));
+        .add_routes(public)
+        .add_service(HandoverServer::new(handover::Service(Arc::clone(&agent))))
+        .serve_with_incoming(TcpIncoming::from(sockets.health).with_nodelay(Some(true)));
     let remote = async {
         let Some((listener, dir)) = sockets.api.zip(agent.options.tls_dir.clone()) else {
             return Ok(());
@@ -129,6 +126,15 @@ pub(crate) async fn serve(agent: Arc<Agent>, sockets: Sockets) -> anyhow::Result
     };
     tokio::try_join!(local, health, remote)?;
     Ok(())
+}
+
+/// Adds reflection of the health service, and of `schemas`, in both versions that clients ask for.
+fn with_reflection(routes: Routes, schemas: &[&'static [u8]]) -> anyhow::Result<Routes> {
+    let builder = || {
+        let schemas = schemas.iter().copied().chain([tonic_health::pb::FILE_DESCRIPTOR_SET]);
+        schemas.fold(Builder::configure(), Builder::register_encoded_file_descriptor_set)
+    };
+    Ok(routes.add_service(builder().build_v1()?).add_service(builder().build_v1alpha()?))
 }
 
 impl From<Refused> for Status {

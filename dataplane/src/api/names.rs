@@ -99,6 +99,7 @@ impl Names {
             from_client: side(flow.from_client),
             from_backend: side(flow.from_backend),
             origin: self.origin(),
+            forwarding: flow.forwarding.name().into(),
         }
     }
 }

@@ -24,10 +24,21 @@ pub(super) async fn of(agent: &Agent) -> io::Result<v1::Status> {
         })
         .collect();
     attachments.dedup();
-    let addresses = node.addresses.describe_all().map(|(address, ifindex)| v1::AddressState {
+    let addresses = node.addresses.served().map(|(address, ifindex)| v1::AddressState {
         address: Some((&address).into()),
         announced_on: wiring.name_of(ifindex),
+        owner: node.owner_of(address.ip).unwrap_or_default(),
     });
+    let peers = node.peers.members.values().map(|member| v1::PeerState {
+        peer: Some(v1::Peer {
+            node: member.name.clone(),
+            address: member.address().to_string(),
+            excluded: member.is_excluded(),
+        }),
+        state: member.liveness.health.name().into(),
+    });
+    let mut peers: Vec<_> = peers.collect();
+    peers.sort_by_key(|state| state.peer.as_ref().map(|peer| peer.node.clone()));
     Ok(v1::Status {
         node: agent.options.node_name.clone(),
         version: env!("CARGO_PKG_VERSION").into(),
@@ -39,6 +50,7 @@ pub(super) async fn of(agent: &Agent) -> io::Result<v1::Status> {
         generation: session.generation,
         rejection: session.rejection,
         attachments,
+        peers,
         tables: tables(&node, &agent.options)?,
         addresses: addresses.collect(),
         drops: drops.collect::<io::Result<_>>()?,
@@ -61,7 +73,7 @@ pub(crate) fn tables(node: &Node, options: &Options) -> io::Result<Vec<v1::Table
         ("flows", flows, options.max_flows as usize),
         ("listeners", listeners, limits::LISTENERS),
         ("endpoints", endpoints, limits::ENDPOINTS),
-        ("addresses", node.addresses.describe_all().count(), limits::ADDRESSES),
+        ("addresses", node.addresses.served().len(), limits::ADDRESSES),
     ]
     .map(table)
     .into())

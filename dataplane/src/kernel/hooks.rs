@@ -28,6 +28,7 @@ const HANDLE: TcHandle = TcHandle::new(0, 0xb11c);
 #[expect(missing_docs, reason = "see above")]
 pub enum Program {
     Uplink,
+    Egress,
     Host,
     Backend,
     Tunnel,
@@ -37,13 +38,21 @@ pub enum Program {
 
 impl Program {
     /// Every program.
-    pub const ALL: [Self; 6] =
-        [Self::Uplink, Self::Host, Self::Backend, Self::Tunnel, Self::Split, Self::Trim];
+    pub const ALL: [Self; 7] = [
+        Self::Uplink,
+        Self::Egress,
+        Self::Host,
+        Self::Backend,
+        Self::Tunnel,
+        Self::Split,
+        Self::Trim,
+    ];
 
     /// Its name in the object file, and in `bpftool`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Uplink => "blixt_uplink",
+            Self::Egress => "blixt_egress",
             Self::Host => "blixt_host",
             Self::Backend => "blixt_backend",
             Self::Tunnel => "blixt_tunnel",
@@ -55,7 +64,7 @@ impl Program {
     /// The part that a device with this program plays.
     pub(crate) fn role(self) -> &'static str {
         match self {
-            Self::Uplink => "uplink",
+            Self::Uplink | Self::Egress => "uplink",
             Self::Backend | Self::Tunnel => "backend",
             Self::Host | Self::Split | Self::Trim => "host",
         }
@@ -63,7 +72,7 @@ impl Program {
 
     /// Where it goes on a device.
     pub(crate) fn on(self, ifindex: u32) -> (Hook, Self) {
-        (Hook { ifindex, is_egress: matches!(self, Self::Host | Self::Trim) }, self)
+        (Hook { ifindex, is_egress: matches!(self, Self::Egress | Self::Host | Self::Trim) }, self)
     }
 }
 

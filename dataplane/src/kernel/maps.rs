@@ -3,10 +3,11 @@
 use std::{io, path::Path};
 
 use blixt_ebpf::{
-    Addr,
+    Addr, Mac,
     choice::{Chunk, ChunkKey},
     config::{Address, Backend, Frontend, Listener, Settings, Source},
     flow::{Datagram, DatagramPorts, Flow, Tuple, Usage},
+    peer::{Page, Peer},
     report::{Budget, Counters, Reason, Trace},
 };
 use blixt_proto::limits;
@@ -23,6 +24,9 @@ pub struct Maps {
     pub sources: Table<Source, u32>,
     pub chunks: Table<ChunkKey, Chunk>,
     pub backends: Table<u64, Backend>,
+    pub peers: Table<u64, Peer>,
+    pub peer_macs: Table<Mac, u64>,
+    pub pages: Table<u32, Page>,
     pub flows: Table<Tuple, Flow>,
     pub replies: Table<Tuple, Tuple>,
     pub usage: Table<Addr, Usage>,
@@ -33,7 +37,7 @@ pub struct Maps {
 
 impl Maps {
     /// The sizes that the programs leave open. Twice each limit has room for manual listeners, and
-    /// for old and new entries side by side. These maps take memory only as they fill.
+    /// for old and new entries side by side. Hash maps take memory only as they fill.
     pub(super) fn sizes(flow_capacity: u32) -> impl Iterator<Item = (&'static str, u32)> {
         [
             ("ADDRESSES", limits::ADDRESSES + limits::LISTENERS),
@@ -43,6 +47,9 @@ impl Maps {
             ("SOURCES", limits::SOURCES),
             ("CHUNKS", limits::ENDPOINTS),
             ("BACKENDS", limits::ENDPOINTS),
+            ("PEERS", limits::NODES),
+            ("PEER_MACS", limits::NODES),
+            ("PAGES", crate::cluster::MOST_PAGES),
         ]
         .map(|(name, limit)| (name, u32::try_from(2 * limit).expect("limits are small")))
         .into_iter()
@@ -60,6 +67,9 @@ impl Maps {
             sources: Table::open(&dir.join("SOURCES"))?,
             chunks: Table::open(&dir.join("CHUNKS"))?,
             backends: Table::open(&dir.join("BACKENDS"))?,
+            peers: Table::open(&dir.join("PEERS"))?,
+            peer_macs: Table::open(&dir.join("PEER_MACS"))?,
+            pages: Table::open(&dir.join("PAGES"))?,
             flows: Table::open(&dir.join("FLOWS"))?,
             replies: Table::open(&dir.join("REPLIES"))?,
             usage: Table::open(&dir.join("USAGE"))?,

@@ -42,7 +42,9 @@ impl Resize {
         for page in self.old.pages() {
             for (client, flow) in page? {
                 if maps.flows.get(&client)?.is_none_or(|new| new.is_unconfirmed()) {
-                    maps.replies.set(&flow.translated.reversed(), &client)?;
+                    if !flow.is_handed() {
+                        maps.replies.set(&flow.translated.reversed(), &client)?;
+                    }
                     maps.flows.set(&client, &flow)?;
                 }
             }

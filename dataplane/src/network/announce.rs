@@ -60,6 +60,14 @@ impl Announcer {
         self.claims.insert(address, claim);
     }
 
+    /// Starts an address's announcements over.
+    pub(crate) fn restart(&mut self, address: IpAddr) {
+        if let Some(claim) = self.claims.get_mut(&address) {
+            claim.times_left = TIMES;
+            claim.announce(&self.socket, address);
+        }
+    }
+
     /// Sends the announcements that are still due.
     pub(crate) fn repeat(&mut self) {
         for (address, claim) in self.claims.iter_mut().filter(|(_, claim)| claim.times_left > 0) {

@@ -26,7 +26,9 @@ impl Resetter {
     /// Tells both ends that the connection is over, as far as they can be reached.
     pub(crate) fn reset(&self, client: &Tuple, flow: &Flow) {
         self.send(&client.reversed(), flow.from_client.sequence);
-        self.send(&flow.translated, flow.from_backend.sequence);
+        if !flow.is_handed() {
+            self.send(&flow.translated, flow.from_backend.sequence);
+        }
     }
 
     fn send(&self, tuple: &Tuple, sequence: u32) {

@@ -14,7 +14,10 @@ use blixt_ebpf::{
 };
 use blixt_proto::model::Address;
 
-use super::{Listeners, Wiring};
+use super::{
+    Listeners, Phase, Wiring,
+    claims::{Claim, Claims},
+};
 use crate::{
     kernel::Maps,
     network::{Announcer, Changes, HostRoute},
@@ -22,7 +25,6 @@ use crate::{
 
 pub(crate) struct Addresses {
     maps: Arc<Maps>,
-    node_name: String,
     /// Those that the control plane named.
     managed: BTreeMap<IpAddr, Address>,
     /// Those in the map, which also has the addresses of manual listeners.
@@ -33,18 +35,13 @@ pub(crate) struct Addresses {
 }
 
 impl Addresses {
-    pub(super) fn recover(maps: Arc<Maps>, node_name: &str) -> io::Result<Self> {
+    pub(super) fn recover(maps: Arc<Maps>) -> io::Result<Self> {
+        let entries = maps.addresses.entries()?.into_iter();
         let entries: BTreeMap<IpAddr, Entry> =
-            maps.addresses.entries()?.into_iter().map(|(ip, entry)| (ip.into(), entry)).collect();
-        let recall = |(ip, entry): (&IpAddr, &Entry)| {
-            let has = |flag| entry.flags & flag != 0;
-            let owner = has(Entry::OWNED).then(|| node_name.to_owned());
-            has(Entry::MANAGED)
-                .then(|| (*ip, Address { ip: *ip, borrowed: !has(Entry::EXCLUSIVE), owner }))
-        };
+            entries.map(|(ip, entry)| (ip.into(), entry)).collect();
+        let managed = entries.iter().filter(|(_, entry)| entry.flags & Entry::MANAGED != 0);
         Ok(Self {
-            managed: entries.iter().filter_map(recall).collect(),
-            node_name: node_name.to_owned(),
+            managed: managed.map(|(ip, entry)| (*ip, describe(*ip, entry))).collect(),
             routes: BTreeMap::new(),
             route_mtu: 0,
             announcer: Announcer::new()?,
@@ -53,33 +50,26 @@ impl Addresses {
         })
     }
 
-    pub(crate) fn node_name(&self) -> &str {
-        &self.node_name
-    }
-
     pub(crate) fn managed(&self) -> impl ExactSizeIterator<Item = &Address> {
         self.managed.values()
     }
 
-    /// The control plane's addresses that this node is to announce.
-    pub(super) fn owned(&self) -> impl Iterator<Item = &IpAddr> {
+    /// The control plane's addresses that this node announces, with the epochs of its claims.
+    pub(super) fn owned(&self) -> impl Iterator<Item = (IpAddr, u32)> {
         const BOTH: u16 = Entry::MANAGED | Entry::OWNED;
-        self.entries.iter().filter(|(_, entry)| entry.flags & BOTH == BOTH).map(|(ip, _)| ip)
+        self.entries
+            .iter()
+            .filter(|(_, it)| it.flags & BOTH == BOTH)
+            .map(|(ip, it)| (*ip, it.epoch))
     }
 
-    /// What is known of an address in the map, and the device on which it is announced.
-    pub(crate) fn describe(&self, ip: IpAddr) -> Option<(Address, u32)> {
-        let entry = self.entries.get(&ip)?;
-        let address = self.managed.get(&ip).cloned().unwrap_or_else(|| Address {
-            ip,
-            borrowed: entry.flags & Entry::EXCLUSIVE == 0,
-            owner: (entry.flags & Entry::OWNED != 0).then(|| self.node_name.clone()),
-        });
-        Some((address, entry.announce_ifindex))
+    pub(super) fn is_owned(&self, ip: IpAddr) -> bool {
+        self.entries.get(&ip).is_some_and(|entry| entry.flags & Entry::OWNED != 0)
     }
 
-    pub(crate) fn describe_all(&self) -> impl Iterator<Item = (Address, u32)> {
-        self.entries.keys().filter_map(|ip| self.describe(*ip))
+    /// The addresses in the map, each with the device on which this node announces it.
+    pub(crate) fn served(&self) -> impl ExactSizeIterator<Item = (Address, u32)> {
+        self.entries.iter().map(|(ip, entry)| (describe(*ip, entry), entry.announce_ifindex))
     }
 
     pub(super) fn count_after(&self, changes: &BTreeMap<IpAddr, Option<Address>>) -> usize {
@@ -97,11 +87,10 @@ impl Addresses {
         }
     }
 
-    /// Brings every address in line with a changed network.
-    pub(super) async fn follow(
+    /// Reads the routes again if a change may have removed some.
+    pub(super) async fn check_routes(
         &mut self,
         changes: &Changes,
-        listeners: &Listeners,
         wiring: &Wiring,
     ) -> anyhow::Result<()> {
         if changes.may_have_unrouted(wiring.pair.host, &wiring.node_addresses) {
@@ -110,29 +99,31 @@ impl Addresses {
             let known = |ip| (ip, self.routes.get(&ip).copied().unwrap_or_default());
             self.routes = found.into_iter().map(known).collect();
         }
-        let served = listeners.iter().map(|(frontend, _)| frontend.address.ip());
-        Ok(self.sync(served.chain(self.all()).collect(), listeners, wiring).await?)
+        Ok(())
     }
 
-    fn all(&self) -> Vec<IpAddr> {
+    pub(super) fn all(&self) -> BTreeSet<IpAddr> {
         let known = self.entries.keys().chain(self.routes.keys()).chain(self.managed.keys());
         known.copied().chain(HOST_SOURCES).collect()
     }
 
     /// Makes the map, the routes and the announcements what they should be for some addresses.
+    /// Returns whether the map changed.
     pub(super) async fn sync(
         &mut self,
         mut addresses: BTreeSet<IpAddr>,
         listeners: &Listeners,
+        claims: &Claims,
         wiring: &Wiring,
-    ) -> io::Result<()> {
+    ) -> io::Result<bool> {
+        let mut is_changed = false;
         if self.route_mtu != wiring.narrowest() {
             self.route_mtu = wiring.narrowest();
             addresses.extend(self.all());
         }
         for ip in addresses {
-            let entry = self.wanted(ip, listeners, wiring);
-            self.write(ip, entry)?;
+            let entry = self.wanted(ip, listeners, claims.get(ip), wiring);
+            is_changed |= self.write(ip, entry)?;
             // The provider of a borrowed address decides how the node's own packets reach it.
             let is_routed = entry.is_some_and(|entry| entry.flags & Entry::EXCLUSIVE != 0)
                 || HOST_SOURCES.contains(&ip);
@@ -141,29 +132,44 @@ impl Addresses {
             let place = entry.map(|entry| (entry.announce_ifindex, entry.mac));
             self.announcer.set(ip, place.filter(|(ifindex, _)| *ifindex != 0));
         }
-        Ok(())
+        Ok(is_changed)
     }
 
-    fn wanted(&self, ip: IpAddr, listeners: &Listeners, wiring: &Wiring) -> Option<Entry> {
+    fn wanted(
+        &self,
+        ip: IpAddr,
+        listeners: &Listeners,
+        claim: Option<&Claim>,
+        wiring: &Wiring,
+    ) -> Option<Entry> {
+        let flag = |is_set, flag| if is_set { flag } else { 0 };
         let flags = if let Some(address) = self.managed.get(&ip) {
-            let exclusive = if address.borrowed { 0 } else { Entry::EXCLUSIVE };
-            let owned =
-                if address.owner.as_ref() == Some(&self.node_name) { Entry::OWNED } else { 0 };
-            Entry::MANAGED | exclusive | owned
+            let phase = claim.map(|claim| claim.phase);
+            Entry::MANAGED
+                | flag(!address.borrowed, Entry::EXCLUSIVE)
+                | flag(address.announce, Entry::ANNOUNCED)
+                | flag(phase > Some(Phase::Asking), Entry::OWNED)
+                | flag(phase.is_some_and(|phase| phase < Phase::Settled), Entry::RECOVERING)
         } else {
             let is_announced =
                 listeners.on(ip).map(|it| it.plan.has(config::Listener::ANNOUNCED)).max()?;
-            if is_announced { Entry::EXCLUSIVE | Entry::OWNED } else { 0 }
+            flag(is_announced, Entry::EXCLUSIVE | Entry::ANNOUNCED | Entry::OWNED)
         };
         let place = if flags & Entry::OWNED == 0 { None } else { wiring.place_for(ip) };
         let (announce_ifindex, mac) = place.unwrap_or_default();
-        Some(Entry { announce_ifindex, mac, flags })
+        Some(Entry {
+            announce_ifindex,
+            mac,
+            flags,
+            epoch: claim.map_or(0, |claim| claim.epoch),
+            is_used: 0,
+        })
     }
 
-    fn write(&mut self, ip: IpAddr, entry: Option<Entry>) -> io::Result<()> {
+    fn write(&mut self, ip: IpAddr, entry: Option<Entry>) -> io::Result<bool> {
         let (old, key) = (self.entries.get(&ip).copied(), ip.into());
         if old == entry {
-            return Ok(());
+            return Ok(false);
         }
         if let Some(entry) = entry {
             if old.is_none() {
@@ -176,7 +182,7 @@ impl Addresses {
             self.maps.usage.remove(&key)?;
             self.entries.remove(&ip);
         }
-        Ok(())
+        Ok(true)
     }
 
     /// A failure here affects only clients on this node, and is tried again at the next change.
@@ -199,11 +205,20 @@ impl Addresses {
         self.announcer.repeat();
     }
 
+    pub(super) fn announce_anew(&mut self, ip: IpAddr) {
+        self.announcer.restart(ip);
+    }
+
     pub(super) fn stop_announcing(&mut self) {
         for ip in std::mem::take(&mut self.entries).into_keys() {
             self.announcer.set(ip, None);
         }
     }
+}
+
+fn describe(ip: IpAddr, entry: &Entry) -> Address {
+    let has = |flag| entry.flags & flag != 0;
+    Address { ip, borrowed: !has(Entry::EXCLUSIVE), announce: has(Entry::ANNOUNCED) }
 }
 
 /// Routed like addresses, so that replies from backends on the node's own address find the programs.

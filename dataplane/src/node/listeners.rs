@@ -16,7 +16,7 @@ use blixt_proto::{
 use super::Edits;
 use crate::{
     kernel::Maps,
-    plan::{self, Plan},
+    plan::{self, Plan, Target},
 };
 
 /// A listener in the maps.
@@ -205,7 +205,10 @@ pub(crate) fn read_plans(maps: &Maps) -> io::Result<BTreeMap<Frontend, Plan>> {
     }
     for (key, backend) in maps.backends.entries()? {
         if let Some((_, plan)) = plans.get_mut(&backend.listener) {
-            plan.backends.insert(key, backend.address.with(backend.port));
+            plan.backends.insert(
+                key,
+                Target { address: backend.address.with(backend.port), node: backend.node },
+            );
         }
     }
     for (source, _) in maps.sources.entries()? {

@@ -1,6 +1,7 @@
 //! The state of this node's datapath, and every change to it.
 
 mod addresses;
+mod claims;
 mod listeners;
 mod manual;
 mod paths;
@@ -8,27 +9,37 @@ mod wiring;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
+    fs, io,
     net::IpAddr,
     sync::Arc,
 };
 
 use anyhow::ensure;
-use blixt_ebpf::{Addr, config::Settings, flow::Usage};
+use blixt_ebpf::{
+    Addr,
+    config::{Forwarding, Settings},
+    flow::Usage,
+};
 use blixt_proto::{
     Invalid, limits,
     model::{Config, Delta, Frontend, Listener},
     v1::NodeState,
 };
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, mpsc, watch};
 
-pub(crate) use self::listeners::{Installed, read_plans};
-use self::{addresses::Addresses, listeners::Listeners, paths::Paths, wiring::Wiring};
+use self::{
+    addresses::Addresses, claims::Claims, listeners::Listeners, paths::Paths, wiring::Wiring,
+};
+pub(crate) use self::{
+    claims::Phase,
+    listeners::{Installed, read_plans},
+};
 use crate::{
     Options,
+    cluster::{Peers, handover::Takeover},
     kernel::{self, Hooks, Maps, Pins, Programs, Resize},
     network::{Changes, HostPair, Netlink},
-    plan::Plan,
+    plan::{self, Plan},
 };
 
 /// Seconds that this node keeps answering for its addresses without an agent.
@@ -53,24 +64,31 @@ pub(crate) enum Refused {
 type Edits = BTreeMap<Frontend, Option<Installed>>;
 
 pub(crate) struct Node {
+    name: String,
     pub(crate) maps: Arc<Maps>,
     pub(crate) pins: Pins,
     pub(crate) wiring: Wiring,
     pub(crate) listeners: Listeners,
     pub(crate) addresses: Addresses,
+    pub(crate) peers: Peers,
+    pub(crate) claims: Claims,
+    takeovers: mpsc::UnboundedSender<Takeover>,
     paths: Paths,
     settings: Settings,
     /// What the control plane needs to know of this node.
     pub(crate) state: watch::Sender<NodeState>,
     /// Rung when backends were removed, whose flows are then to be swept.
     pub(crate) backends_removed: Arc<Notify>,
-    is_uninstalled: bool,
+    pub(crate) is_uninstalled: bool,
 }
 
 impl Node {
     /// Loads the programs and takes over from those that are running. What their maps hold stays
     /// until the control plane sends a snapshot.
-    pub(crate) async fn start(options: &Options) -> anyhow::Result<Self> {
+    pub(crate) async fn start(
+        options: &Options,
+        takeovers: mpsc::UnboundedSender<Takeover>,
+    ) -> anyhow::Result<Self> {
         let netlink = Netlink::connect()?;
         Wiring::check_uplinks(options, &netlink.devices().await?)?;
         let pins = Pins::open(&options.pin_dir)?;
@@ -89,6 +107,7 @@ impl Node {
 
         let (first, last) = options.nat_ports.clone().into_inner();
         let settings = Settings {
+            node: plan::node_id(&options.node_name),
             flow_capacity,
             first_nat_port: first,
             nat_ports: last - first + 1,
@@ -96,13 +115,24 @@ impl Node {
         };
         let hooks = Hooks::new(programs, pins.links(), options.attach)?;
         let listeners = Listeners::recover(Arc::clone(&maps))?;
+        let addresses = Addresses::recover(Arc::clone(&maps))?;
+        // Once the claims have lapsed, other nodes have taken the addresses.
+        let has_claims = kernel::now().is_before(settings.claims_until);
         let mut node = Self {
+            name: options.node_name.clone(),
+            peers: Peers::recover(Arc::clone(&maps), settings.node, settings.key)?,
+            claims: Claims::recover(addresses.owned().filter(|_| has_claims)),
             wiring: Wiring::new(options, netlink, hooks),
             paths: Paths::recover(Arc::clone(&maps))?,
-            addresses: Addresses::recover(Arc::clone(&maps), &options.node_name)?,
-            state: watch::Sender::new(NodeState::default()),
+
+            state: watch::Sender::new(NodeState {
+                node: options.node_name.clone(),
+                ..NodeState::default()
+            }),
             backends_removed: Arc::default(),
             is_uninstalled: false,
+            takeovers,
+            addresses,
             listeners,
             settings,
             maps,
@@ -120,14 +150,25 @@ impl Node {
         if self.is_uninstalled {
             return Ok(());
         }
+        let links = self.wiring.links();
         self.wiring.survey().await?;
+        if !self.wiring.links().is_subset(&links) {
+            self.peers.listen_again();
+        }
         self.settings.host_ifindex = self.wiring.pair.host;
+        self.peers.publish(&self.stance())?;
         self.renew()?;
         self.paths.refresh(changes, &mut self.wiring).await?;
-        self.wiring.attach_exactly(self.paths.devices())?;
-        self.addresses.follow(changes, &self.listeners, &self.wiring).await?;
-        self.report();
-        Ok(())
+        self.attach()?;
+        self.addresses.check_routes(changes, &self.wiring).await?;
+        let mut addresses = self.addresses.all();
+        addresses.extend(self.listeners.iter().map(|(frontend, _)| frontend.address.ip()));
+        self.sync_addresses(addresses).await?;
+        Ok(self.elect().await?)
+    }
+
+    fn attach(&mut self) -> anyhow::Result<()> {
+        self.wiring.attach_exactly(self.paths.devices(), self.settings.has_served_direct != 0)
     }
 
     /// Does what is due every second.
@@ -140,7 +181,7 @@ impl Node {
         Ok(())
     }
 
-    fn renew(&mut self) -> std::io::Result<()> {
+    fn renew(&mut self) -> io::Result<()> {
         self.settings.claims_until = kernel::now().after(CLAIM_SECONDS);
         self.maps.settings.set(&0, &self.settings)
     }
@@ -151,6 +192,7 @@ impl Node {
         let mut delta = Delta {
             addresses: self.addresses.managed().map(|address| (address.ip, None)).collect(),
             listeners: managed.map(|(frontend, _)| (*frontend, None)).collect(),
+            cluster: Some(config.cluster.clone()),
         };
         delta.merge(Config::default().delta_to(&config));
         self.update(delta, config.seed).await
@@ -173,8 +215,10 @@ impl Node {
             None => self.listeners.get(*frontend).is_some_and(|it| !it.plan.is_manual()),
         });
         let plan = |listener: Arc<Listener>| Installed::new(listener, 0);
-        let edits: Edits =
-            delta.listeners.into_iter().map(|(key, it)| (key, it.map(plan))).collect();
+        let edits: Edits = std::mem::take(&mut delta.listeners)
+            .into_iter()
+            .map(|(key, it)| (key, it.map(plan)))
+            .collect();
         self.check(&edits)?;
         Invalid::check_limit(
             "addresses",
@@ -182,13 +226,26 @@ impl Node {
             limits::ADDRESSES,
         )?;
 
-        if seed != self.settings.seed {
-            self.settings.seed = seed;
-            self.renew().map_err(anyhow::Error::from)?;
+        Ok(self.apply(delta, edits, seed).await?)
+    }
+
+    async fn apply(&mut self, delta: Delta, edits: Edits, seed: u64) -> anyhow::Result<()> {
+        let needs_election = delta.cluster.is_some() || !delta.addresses.is_empty();
+        if let Some(cluster) = delta.cluster {
+            self.peers.assign(cluster)?;
+        }
+        if (seed, self.peers.key) != (self.settings.seed, self.settings.key) {
+            (self.settings.seed, self.settings.key) = (seed, self.peers.key);
+            self.renew()?;
+            self.peers.publish(&self.stance())?;
         }
         let touched = delta.addresses.keys().copied().collect();
         self.addresses.assign(delta.addresses);
-        Ok(self.edit(edits, touched).await?)
+        self.edit(edits, touched).await?;
+        if needs_election {
+            self.elect().await?;
+        }
+        Ok(())
     }
 
     fn check(&self, edits: &Edits) -> Result<(), Refused> {
@@ -201,6 +258,13 @@ impl Node {
     /// Writes listeners, and then the addresses in `touched` and those of the listeners.
     async fn edit(&mut self, edits: Edits, mut touched: BTreeSet<IpAddr>) -> anyhow::Result<()> {
         touched.extend(edits.keys().map(|frontend| frontend.address.ip()));
+        let is_direct =
+            |installed: &Installed| installed.plan.listener.forwarding == Forwarding::DIRECT;
+        if self.settings.has_served_direct == 0 && edits.values().flatten().any(is_direct) {
+            self.settings.has_served_direct = 1;
+            self.renew()?;
+            self.attach()?;
+        }
         // Removals go first, to make room.
         let (removals, others): (Vec<_>, Vec<_>) =
             edits.into_iter().partition(|(_, it)| it.is_none());
@@ -218,18 +282,24 @@ impl Node {
                 self.backends_removed.notify_one();
             }
         }
-        self.addresses.sync(touched, &self.listeners, &self.wiring).await?;
-        self.report();
-        Ok(())
+        Ok(self.sync_addresses(touched).await?)
     }
 
-    fn report(&self) {
-        let state = NodeState {
-            node: self.addresses.node_name().to_owned(),
-            links: self.wiring.links().iter().map(ToString::to_string).collect(),
-            announced: self.addresses.owned().map(ToString::to_string).collect(),
-        };
-        self.state.send_if_modified(|current| std::mem::replace(current, state) != *current);
+    /// Brings some addresses up to date, and tells the peers and the control plane what that changed.
+    async fn sync_addresses(&mut self, addresses: BTreeSet<IpAddr>) -> io::Result<()> {
+        if self.is_uninstalled {
+            return Ok(());
+        }
+        let is_changed =
+            self.addresses.sync(addresses, &self.listeners, &self.claims, &self.wiring).await?;
+        let links: Vec<_> = self.wiring.links().iter().map(ToString::to_string).collect();
+        if is_changed || links != self.state.borrow().links {
+            self.peers.publish(&self.stance())?;
+            let announced = self.addresses.owned().map(|(ip, _)| ip.to_string()).collect();
+            let state = NodeState { node: self.name.clone(), links, announced };
+            self.state.send_if_modified(|current| std::mem::replace(current, state) != *current);
+        }
+        Ok(())
     }
 
     /// Removes everything from the node, and changes nothing from then on.
@@ -246,7 +316,7 @@ fn dropped_backends(old: &Plan, new: Option<&Plan>) -> Vec<(u64, IpAddr)> {
     old.backends
         .iter()
         .filter(|(key, _)| is_dropped(*key))
-        .map(|(key, it)| (*key, it.ip()))
+        .map(|(key, it)| (*key, it.address.ip()))
         .collect()
 }
 

@@ -7,16 +7,13 @@ use std::{
     sync::Arc,
 };
 
-use blixt_ebpf::{
-    Addr,
-    config::{Backend, Path},
-};
+use blixt_ebpf::config::{Backend, Path};
 
 use super::Wiring;
 use crate::{
     kernel::Maps,
     network::Changes,
-    plan::{self, Plan},
+    plan::{self, Plan, Target},
 };
 
 pub(super) struct Paths {
@@ -58,8 +55,8 @@ impl Paths {
     ) -> io::Result<()> {
         let blixt_ebpf::config::Listener { id: listener, idle, .. } = plan.listener;
         let old = old.filter(|old| old.listener.idle == idle);
-        for (key, endpoint) in &plan.backends {
-            if old.is_some_and(|old| old.backends.contains_key(key)) {
+        for (key, target @ &Target { address: endpoint, node }) in &plan.backends {
+            if old.is_some_and(|old| old.backends.get(key) == Some(target)) {
                 continue;
             }
             let known = match self.known.entry(endpoint.ip()) {
@@ -69,8 +66,8 @@ impl Paths {
                     backends: Vec::new(),
                 }),
             };
-            let (address, port) = plan::split(*endpoint);
-            let (path, node) = (known.path, Addr::default());
+            let (address, port) = plan::split(endpoint);
+            let path = known.path;
             self.maps
                 .backends
                 .set(key, &Backend { path, listener, idle, port, padding: 0, address, node })?;

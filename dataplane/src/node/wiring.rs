@@ -72,7 +72,7 @@ impl Wiring {
         self.devices.clear();
     }
 
-    fn is_uplink(&self, device: &Device) -> bool {
+    pub(crate) fn is_uplink(&self, device: &Device) -> bool {
         let has_node_address = self.node_addresses.iter().any(|address| device.has(*address));
         !device.is_loopback && (has_node_address || self.interfaces.contains(&device.name))
     }
@@ -96,6 +96,11 @@ impl Wiring {
         let (index, mac, _) =
             self.live_uplinks().min_by_key(|(.., device)| !device.is_on_link(address))?;
         Some((index, mac))
+    }
+
+    /// The uplink on whose link an address lies.
+    pub(crate) fn link_of(&self, address: IpAddr) -> Option<u32> {
+        self.live_uplinks().find(|(.., device)| device.is_on_link(address)).map(|(index, ..)| index)
     }
 
     /// Whether the node is known by this address.
@@ -184,10 +189,12 @@ impl Wiring {
         [(&ifindex, device)].into_iter().chain(ports).map(hook).collect()
     }
 
-    /// Attaches to the host pair, the uplinks and `backend_devices`, and to nothing else.
+    /// Attaches to the host pair, the uplinks and `backend_devices`, and to nothing else. All that the
+    /// node sends passes an uplink's egress, so that is hooked only if it `serves_direct`.
     pub(super) fn attach_exactly(
         &mut self,
         mut backend_devices: BTreeSet<u32>,
+        serves_direct: bool,
     ) -> anyhow::Result<()> {
         let HostPair { host, peer } = self.pair;
         backend_devices.remove(&host);
@@ -200,9 +207,11 @@ impl Wiring {
             }
         }
         let uplinks = self.devices.iter().filter(|(_, device)| self.is_uplink(device));
+        let egress = uplinks.clone().filter(|(_, device)| serves_direct && device.mac.is_some());
         let essential: Vec<_> =
             [Program::Trim.on(peer), Program::Split.on(peer), Program::Host.on(host)]
                 .into_iter()
+                .chain(egress.map(|(index, _)| Program::Egress.on(*index)))
                 .chain(uplinks.map(|(index, device)| self.program_for(device).on(*index)))
                 .collect();
         essential.iter().try_for_each(|hook| self.hooks.attach(*hook))?;

@@ -28,7 +28,7 @@ fn choices(listener: &Listener) -> Vec<Option<SocketAddr>> {
         let port = Port::new(u16::try_from(flow % 1000).unwrap() + 40_000);
         let mut choice = Choice::new(7, Addr::v4(flow / 1000), Some(port));
         plan.chunks.iter().all(|chunk| choice.consider(chunk));
-        choice.winner().map(|key| plan.backends[&key.get()])
+        choice.winner().map(|key| plan.backends[&key.get()].address)
     };
     (0..FLOWS).map(choose).collect()
 }

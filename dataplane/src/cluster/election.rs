@@ -1,0 +1,121 @@
+//! Whether this node should claim an address. A pure function of what it has heard.
+
+use std::net::IpAddr;
+
+use blixt_ebpf::{Addr, choice::combine};
+
+use super::Stance;
+
+/// The epoch of a claim that any other beats.
+///
+/// A node that hears too few of the others cannot tell whether they or it were cut off. It claims
+/// all the same, but raises the epoch only once a client's packet shows that it is the one in reach.
+/// So a node that returns from isolation takes no live address with it.
+pub(crate) const UNPROVEN: u32 = 0;
+
+/// A living node.
+#[derive(Clone, Copy)]
+pub(crate) struct Candidate<'a> {
+    pub(crate) id: u64,
+    pub(crate) is_excluded: bool,
+    pub(crate) stance: &'a Stance,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Decision {
+    /// It is not ours to announce.
+    Leave,
+    /// It is ours. If it is contested, clients may have heard the loser last.
+    Keep { is_contested: bool },
+    /// It needs a new owner, and so many nodes come before this one.
+    Contend { rank: usize },
+}
+
+/// The node whose claim to an address wins.
+pub(crate) fn owner<'a>(
+    address: IpAddr,
+    nodes: impl IntoIterator<Item = Candidate<'a>>,
+) -> Option<Candidate<'a>> {
+    let claim = |node: Candidate<'a>| Some((*node.stance.claims.get(&address)?, node));
+    nodes
+        .into_iter()
+        .filter_map(claim)
+        .max_by_key(|(epoch, node)| (*epoch, node.id))
+        .map(|(_, node)| node)
+}
+
+pub(crate) fn decide(address: IpAddr, me: Candidate, peers: &[Candidate]) -> Decision {
+    if !me.stance.is_on_link(address) {
+        return Decision::Leave;
+    }
+    let rival = owner(address, peers.iter().copied());
+    match owner(address, rival.into_iter().chain([me])) {
+        Some(owner) if owner.id == me.id => Decision::Keep { is_contested: rival.is_some() },
+        Some(owner) if me.is_excluded || !owner.is_excluded => Decision::Leave,
+        _ => {
+            let merit = |node: &Candidate| {
+                (!node.is_excluded, Addr::from(address).halves().into_iter().fold(node.id, combine))
+            };
+            let is_better =
+                |peer: &&Candidate| peer.stance.is_on_link(address) && merit(peer) > merit(&me);
+            Decision::Contend { rank: peers.iter().filter(is_better).count() }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use super::{Decision::*, *};
+
+    const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 1));
+
+    fn stance(epoch: Option<u32>) -> Stance {
+        let claims = epoch.map(|epoch| (ADDRESS, epoch)).into_iter().collect();
+        Stance { links: vec!["10.0.0.0/16".parse().unwrap()], claims }
+    }
+
+    /// What each node decides, given each one's stance and whether it is excluded.
+    fn decisions(address: IpAddr, nodes: &[(Stance, bool)]) -> Vec<Decision> {
+        let nodes: Vec<_> = (nodes.iter().zip(1..))
+            .map(|((stance, is_excluded), id)| Candidate { id, is_excluded: *is_excluded, stance })
+            .collect();
+        let others = |id| nodes.iter().copied().filter(|node| node.id != id).collect::<Vec<_>>();
+        nodes.iter().map(|me| decide(address, *me, &others(me.id))).collect()
+    }
+
+    #[test]
+    fn addresses_spread_over_the_nodes_on_their_link() {
+        let nodes =
+            [stance(None), stance(None), stance(None), Stance::default()].map(|it| (it, false));
+        let mut firsts = [0; 4];
+        for number in 0..900 {
+            let decisions = decisions(Ipv4Addr::from(0x0a00_0000 + number).into(), &nodes);
+            assert!(
+                (0..3).all(|rank| decisions.contains(&Contend { rank })) && decisions[3] == Leave
+            );
+            firsts[decisions.iter().position(|it| *it == Contend { rank: 0 }).unwrap()] += 1;
+        }
+        assert!(firsts[..3].iter().all(|count| (250..350).contains(count)), "{firsts:?}");
+    }
+
+    #[test]
+    fn of_several_claims_one_remains() {
+        let contested = || Keep { is_contested: true };
+        let of = |epochs: [Option<u32>; 3]| {
+            decisions(ADDRESS, &epochs.map(|epoch| (stance(epoch), false)))
+        };
+        assert_eq!(of([Some(5), None, None]), [Keep { is_contested: false }, Leave, Leave]);
+        assert_eq!(of([Some(6), Some(5), Some(UNPROVEN)]), [contested(), Leave, Leave]);
+        assert_eq!(of([Some(5), Some(5), None]), [Leave, contested(), Leave]);
+    }
+
+    #[test]
+    fn an_excluded_owner_keeps_its_address_only_while_no_other_can_take_it() {
+        let nodes = [(stance(Some(5)), true), (stance(None), true), (stance(None), false)];
+        let kept = Keep { is_contested: false };
+        assert_eq!(decisions(ADDRESS, &nodes), [kept, Leave, Contend { rank: 0 }]);
+        assert_eq!(decisions(ADDRESS, &[(stance(None), true)]), [Contend { rank: 0 }]);
+    }
+}

@@ -1,0 +1,69 @@
+//! What a node tells those who probe it, and its form in pages.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use blixt_ebpf::{
+    peer::{Entry, Page, Signed},
+    sign::Key,
+};
+use blixt_proto::limits;
+use bytemuck::Zeroable;
+use ipnet::IpNet;
+
+/// Prefixes that a node may state.
+const MOST_LINKS: usize = 256;
+pub(crate) const MOST_PAGES: usize = (limits::ADDRESSES + MOST_LINKS).div_ceil(Page::ENTRIES);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Stance {
+    /// The prefixes in which it can announce addresses.
+    pub(crate) links: Vec<IpNet>,
+    /// The addresses that it claims, with their epochs.
+    pub(crate) claims: BTreeMap<IpAddr, u32>,
+}
+
+impl Stance {
+    pub(crate) fn is_on_link(&self, address: IpAddr) -> bool {
+        self.links.iter().any(|link| link.contains(&address))
+    }
+
+    /// At least one page, so that there is always an answer.
+    pub(super) fn to_pages(&self, key: &Key) -> Vec<Page> {
+        let links =
+            self.links.iter().take(MOST_LINKS).filter(|link| link.prefix_len() > 0).map(|link| {
+                Entry {
+                    address: link.addr().into(),
+                    prefix_length: link.prefix_len().into(),
+                    epoch: 0,
+                }
+            });
+        let claim = |(ip, epoch): (&IpAddr, &u32)| Entry {
+            address: (*ip).into(),
+            prefix_length: 0,
+            epoch: *epoch,
+        };
+        let mut entries: Vec<_> = links.chain(self.claims.iter().map(claim)).collect();
+        entries.resize(entries.len().max(1).next_multiple_of(Page::ENTRIES), Entry::default());
+
+        let version = key.sign(bytemuck::cast_slice(&entries).iter().copied());
+        let (chunks, _) = entries.as_chunks();
+        let count = u32::try_from(chunks.len()).expect("addresses are limited");
+        let page = |(entries, index): (&[Entry; Page::ENTRIES], u32)| {
+            let page = Page { version, index, count, entries: *entries, ..Page::zeroed() };
+            Page { signature: page.due_signature(key), ..page }
+        };
+        chunks.iter().zip(0..).map(page).collect()
+    }
+
+    pub(super) fn add(&mut self, page: &Page) {
+        for entry in page.entries.iter().filter(|entry| **entry != Entry::default()) {
+            let address = entry.address.into();
+            match u8::try_from(entry.prefix_length) {
+                Ok(0) => self.claims.extend([(address, entry.epoch)]),
+                length => {
+                    self.links.extend(length.ok().and_then(|it| IpNet::new(address, it).ok()))
+                }
+            }
+        }
+    }
+}

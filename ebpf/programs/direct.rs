@@ -1,0 +1,84 @@
+//! Direct forwarding. A flow's state lives on its backend's node, which sees both directions pass
+//! through its stack. Any other node only hands the client's packets to that one.
+
+use blixt_ebpf::{
+    Mac,
+    config::{Backend, Forwarding, Listener},
+    direct::{Arrival, Way},
+    flow::{Flow, Tuple},
+    peer::Peer,
+    report::Reason,
+};
+
+use crate::{
+    Verdict, fragment,
+    maps::{self, PEER_MACS, PEERS},
+    packet::Packet,
+    rewrite::rewrite,
+    skb::{self, Skb},
+};
+
+/// How this node forwards a new flow.
+#[inline(never)]
+pub(crate) fn forwarding(
+    skb: Skb,
+    client: &Tuple,
+    listener: &Listener,
+    backend: &Backend,
+) -> Forwarding {
+    let Ok(settings) = maps::settings() else { return Forwarding::NAT };
+    if listener.forwarding != Forwarding::DIRECT {
+        return Forwarding::NAT;
+    }
+    let ifindex = skb.ifindex();
+    let arrival = Arrival {
+        ifindex,
+        is_local: ifindex == settings.host_ifindex,
+        is_from_peer: is_from_peer(skb),
+        has_way_back: skb.routes_by(ifindex, client.source),
+    };
+    arrival
+        .way(backend.is_on(settings.node), PEERS.get(&backend.node))
+        .map_or(Forwarding::NAT, Way::into)
+}
+
+/// Whether another node handed this packet over, and did not just route it.
+#[inline(always)]
+pub(crate) fn is_from_peer(skb: Skb) -> bool {
+    skb.load::<[Mac; 2]>(0).is_ok_and(|[_, source]| PEER_MACS.get(&source).is_some())
+}
+
+/// Whether a flow that is handed to another node still can be. TCP waits for a backend's node that
+/// is down, which may come back with the connection intact.
+#[inline(always)]
+pub(crate) fn can_hand(skb: Skb, packet: &Packet, flow: &Flow, backend: &Backend) -> bool {
+    let is_worth_waiting =
+        packet.tcp().is_some_and(|segment| !segment.opens()) && flow.node == backend.node;
+    let is_usable =
+        |peer: &Peer| peer.ifindex == skb.ifindex() && (!peer.is_down() || is_worth_waiting);
+    PEERS.get(&flow.node).is_some_and(is_usable) && !is_from_peer(skb)
+}
+
+/// Sends a packet to another node on the link, changed in nothing but its hop limit.
+#[inline(never)]
+pub(crate) fn hand(skb: Skb, packet: &Packet, node: u64) -> Verdict {
+    let send = || {
+        let peer = PEERS.get(&node).ok_or(Reason::NoRoute)?;
+        if packet.hop_limit <= 1 {
+            return Err(Reason::HopLimit);
+        }
+        fragment::remember(packet);
+        rewrite(skb, packet, &packet.tuple, packet.hop_limit - 1)?;
+        let ours: Mac = skb.load(0)?;
+        skb::redirect_out(peer.ifindex);
+        skb.store(0, &[peer.mac, ours])
+    };
+    send().map_or_else(Verdict::Stop, |()| Verdict::Redirect)
+}
+
+/// Gives a packet the tuple `to`, and lets it go on its way through the stack.
+#[inline(always)]
+pub(crate) fn translate(skb: Skb, packet: &Packet, to: &Tuple) -> Verdict {
+    fragment::remember(packet);
+    rewrite(skb, packet, to, packet.hop_limit).map_or_else(Verdict::Stop, |()| Verdict::Pass)
+}

@@ -1,0 +1,120 @@
+//! The other nodes, and the probes by which each learns who is alive and what they claim.
+//!
+//! The agent sends probes, and the programs answer them. So a node counts as alive for as long as it
+//! can forward, however busy its CPUs are and whether or not its agent runs. Numbers are in the
+//! host's byte order, so nodes of different orders take each other's messages for forgeries.
+
+use bytemuck::{Pod, Zeroable, cast_slice};
+
+use crate::{Addr, Mac, Port, sign::Key};
+
+/// The UDP port that probes are sent to.
+pub const PORT: Port = Port::new(9877);
+
+/// The value in `PEERS`, whose key is a hash of the node's name.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Peer {
+    /// Where its agent listens.
+    pub address: Addr,
+    /// The device on whose link it is; zero if it is on none of ours, or has never answered.
+    pub ifindex: u32,
+    /// The address of its uplink, which is also its key in `PEER_MACS`; zero until it has answered.
+    pub mac: Mac,
+    /// The constants below.
+    pub flags: u16,
+    /// Zero.
+    pub padding: u32,
+}
+
+impl Peer {
+    /// It used to answer probes, and has stopped. One that never did may just be behind a firewall.
+    pub const DOWN: u16 = 1 << 0;
+    /// It announces an address only while no other node can. For the agent alone.
+    pub const EXCLUDED: u16 = 1 << 1;
+
+    /// Whether it has [`Peer::DOWN`].
+    #[inline]
+    pub fn is_down(&self) -> bool {
+        self.flags & Self::DOWN != 0
+    }
+}
+
+/// The start of a probe and of its answer. A [`Page`] follows, which in a probe is empty: it makes
+/// the answer no larger than the question.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Probe {
+    /// [`Probe::QUESTION`] or [`Probe::ANSWER`].
+    pub kind: u32,
+    /// The page that is asked for.
+    pub page: u32,
+    /// The node that asks.
+    pub asker: u64,
+    /// The node that is to answer.
+    pub answerer: u64,
+    /// Never used twice, so that an old answer cannot be played again.
+    pub nonce: u64,
+    /// In an answer, the address of the device that got the probe.
+    pub mac: Mac,
+    /// In an answer, 1 while the node's claims have not lapsed.
+    pub is_claiming: u16,
+    /// The signature of the page that follows.
+    pub page_signature: u64,
+    /// Signs the fields above.
+    pub signature: u64,
+}
+
+impl Probe {
+    /// Marks a probe, and the version of this format.
+    pub const QUESTION: u32 = u32::from_ne_bytes(*b"bx1?");
+    /// Marks an answer.
+    pub const ANSWER: u32 = u32::from_ne_bytes(*b"bx1!");
+}
+
+/// The value in `PAGES`: a part of what this node tells those who probe it. The agent signs it in
+/// advance, so the programs sign only a [`Probe`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Page {
+    /// The same on pages that belong together.
+    pub version: u64,
+    /// Its place among them.
+    pub index: u32,
+    /// How many there are.
+    pub count: u32,
+    /// Those that are not zero count.
+    pub entries: [Entry; Page::ENTRIES],
+    /// Signs the fields above.
+    pub signature: u64,
+}
+
+impl Page {
+    /// Entries on a page: an answer then fits the smallest MTU.
+    pub const ENTRIES: usize = 16;
+}
+
+/// A link that the node is on, or an address that it claims.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Entry {
+    /// The link's prefix, or the address.
+    pub address: Addr,
+    /// The length of the prefix; zero for a claim.
+    pub prefix_length: u32,
+    /// The claim's epoch.
+    pub epoch: u32,
+}
+
+/// A message whose last word signs the others.
+pub trait Signed: Pod {
+    /// What its signature should be.
+    #[inline]
+    fn due_signature(&self, key: &Key) -> u64 {
+        let words: &[u64] = cast_slice(core::slice::from_ref(self));
+        key.sign(words[..words.len() - 1].iter().copied())
+    }
+}
+
+impl Signed for Probe {}
+impl Signed for Page {}
