@@ -12,7 +12,7 @@ use blixt_proto::model::Protocol::{self, Tcp, Udp};
 use crate::setup::{Lab, PORT, TARGET, frontends, to};
 
 /// Clients that do not exist, so that nothing answers a reply.
-fn strangers(count: u32) -> impl Iterator<Item = SocketAddr> {
+pub(crate) fn strangers(count: u32) -> impl Iterator<Item = SocketAddr> {
     (0..count).map(|number| {
         (Ipv4Addr::from(0x0a61_0000 + number / 100), 1000 + u16::try_from(number % 100).unwrap())
             .into()

@@ -4,6 +4,9 @@
 
 mod api;
 mod capacity;
+mod direct;
+mod failover;
+mod fleet;
 mod moments;
 mod networks;
 mod packets;

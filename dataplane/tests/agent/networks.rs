@@ -2,7 +2,7 @@
 
 use std::io;
 
-use blixt_lab::net::{Connection, Host, Shape};
+use blixt_lab::net::{Connection, Host, Reply, Shape};
 use blixt_proto::model::Protocol;
 
 use crate::setup::{Lab, TARGET, frontends, to};
@@ -32,15 +32,20 @@ fn every_client_reaches_every_backend(shape: Shape, has_offloads: bool, attach: 
             for (protocol, address) in frontends(vip) {
                 let reached =
                     client.connect(protocol, address).and_then(|it| exercise(&it, protocol, shape));
-                let reached = reached.unwrap_or_else(|error| error.to_string());
+                let reached = reached.map_or_else(|error| error.to_string(), |reply| reply.name);
                 assert_eq!(reached, backend.name, "from {} by {protocol} {address}", client.name);
             }
         }
     }
 }
 
-fn exercise(connection: &Connection, protocol: Protocol, shape: Shape) -> io::Result<String> {
-    let name = connection.ask()?.name;
+/// Sends a flow the traffic that is hardest to carry, and returns who answers it.
+pub(crate) fn exercise(
+    connection: &Connection,
+    protocol: Protocol,
+    shape: Shape,
+) -> io::Result<Reply> {
+    let reply = connection.ask()?;
     let echo =
         if shape == Shape::Vxlan { Connection::echo_over_narrow_path } else { Connection::echo };
     match protocol {
@@ -49,7 +54,7 @@ fn exercise(connection: &Connection, protocol: Protocol, shape: Shape) -> io::Re
             [1400, 3000, LARGEST_DATAGRAM].into_iter().try_for_each(|len| echo(connection, len))?;
         }
     }
-    Ok(name)
+    Ok(reply)
 }
 
 #[test]

@@ -133,7 +133,12 @@ fn ip_options_and_extension_headers_reach_the_backend() {
             ),
         }
         connection.echo(100).unwrap();
-        connection.echo_over_narrow_path(5000).unwrap();
+        if protocol == Tcp {
+            connection.echo(5000)
+        } else {
+            connection.echo_over_narrow_path(5000)
+        }
+        .unwrap();
     }
 }
 

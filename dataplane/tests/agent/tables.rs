@@ -256,7 +256,7 @@ fn icmp_errors_are_translated_with_what_they_quote() {
 fn arp_is_answered_for_owned_addresses_alone() {
     let lab = Lab::serving();
     let mut config = lab.agent.config([to(0, &[]), to(1, &[])].concat());
-    config.addresses.get_mut(&Family::V4.vip(1, 0).ip()).unwrap().owner = Some("node2".into());
+    config.addresses.get_mut(&Family::V4.vip(1, 0).ip()).unwrap().announce = false;
     lab.agent.configure(&config).unwrap();
     lab.on_uplink(|uplink| {
         let arp = |operation, from: (&[u8], &[u8]), to: (&[u8], &[u8])| {

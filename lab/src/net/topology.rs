@@ -163,9 +163,8 @@ impl Node {
         pod
     }
 
-    fn set_up(&self) {
+    fn set_up(&self, others: impl Iterator<Item = u8>) {
         let n = self.number;
-        let other = 3 - n;
         self.sh(&format!(
             "sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 net.ipv4.conf.all.rp_filter=1
              nft '{FIREWALL}'"
@@ -180,27 +179,35 @@ impl Node {
         }
         if self.shape == Shape::Vxlan {
             self.sh(&format!(
-                "ip link add overlay up type vxlan id 1 dev eth0 remote 10.99.0.1{other} dstport 4789
-                 ip addr add 10.244.{n}.0/32 dev overlay; ip addr add fd00:244:{n}:1::1/128 dev overlay
-                 ip route add 10.244.{other}.0/24 via 10.244.{other}.0 dev overlay onlink
-                 ip route add fd00:244:{other}::/48 via fd00:244:{other}:1::1 dev overlay onlink"
+                "ip link add overlay up type vxlan id 1 dev eth0 dstport 4789
+                 ip addr add 10.244.{n}.0/32 dev overlay
+                 ip addr add fd00:244:{n}:1::1/128 dev overlay"
             ));
-        } else {
-            self.sh(&format!(
-                "ip route add 10.244.{other}.0/24 via 10.99.0.1{other}
-                 ip route add fd00:244:{other}::/48 via fd00:99::1{other}"
-            ));
+        }
+        for m in others {
+            self.sh(&if self.shape == Shape::Vxlan {
+                format!(
+                    "bridge fdb append 00:00:00:00:00:00 dev overlay dst 10.99.0.1{m}
+                     ip route add 10.244.{m}.0/24 via 10.244.{m}.0 dev overlay onlink
+                     ip route add fd00:244:{m}::/48 via fd00:244:{m}:1::1 dev overlay onlink"
+                )
+            } else {
+                format!(
+                    "ip route add 10.244.{m}.0/24 via 10.99.0.1{m}
+                     ip route add fd00:244:{m}::/48 via fd00:99::1{m}"
+                )
+            });
         }
     }
 }
 
-/// Two nodes, a client on their link, and one behind a router. It has no way out.
+/// Some nodes, a client on their link, and one behind a router. It has no way out.
 #[derive(Debug)]
-pub struct Network {
+pub struct Network<const NODES: usize = 2> {
     /// The link: a bridge, with a port named after each host on it.
     pub switch: Namespace,
     /// The nodes.
-    pub nodes: [Node; 2],
+    pub nodes: [Node; NODES],
     /// A host on the nodes' link.
     pub client: Host,
     /// Everyone's default gateway. Its device toward `far` is named so.
@@ -210,8 +217,15 @@ pub struct Network {
 }
 
 impl Network {
-    /// Builds the network.
+    /// Builds a network of two nodes.
     pub fn new(shape: Shape) -> Self {
+        Self::build(shape)
+    }
+}
+
+impl<const NODES: usize> Network<NODES> {
+    /// Builds a network of up to nine nodes.
+    pub fn build(shape: Shape) -> Self {
         let switch = quiet_namespace();
         switch.sh(
             "ip link add br0 up type bridge
@@ -229,11 +243,13 @@ impl Network {
         router.sh("sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1
              ip addr add 10.98.0.1/24 dev far; ip addr add fd00:98::1/64 dev far");
         far.route_by(addresses("98", 1));
-        let nodes = [1, 2].map(|number| {
+        let numbers: [u8; NODES] =
+            std::array::from_fn(|index| u8::try_from(index + 1).expect("a few nodes"));
+        let nodes = numbers.map(|number| {
             let host = join(&format!("node{number}"), 10 + number);
             host.route_by(router.addresses);
             let node = Node { host, number, shape, pods: AtomicU8::new(0) };
-            node.set_up();
+            node.set_up(numbers.into_iter().filter(|other| *other != number));
             node
         });
         Self { switch, nodes, client, router, far }

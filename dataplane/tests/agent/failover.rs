@@ -1,0 +1,310 @@
+//! Which node announces an address, and what survives when that changes.
+
+use std::{
+    collections::BTreeSet,
+    hint,
+    io::ErrorKind,
+    net::{IpAddr, UdpSocket},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+    time::{Duration, Instant},
+};
+
+use blixt_dataplane::{kernel::Maps, plan::node_id};
+use blixt_ebpf::{
+    config::Settings,
+    peer::{Page, Probe, Signed},
+    sign::Key,
+};
+use blixt_lab::{
+    net::{Connection, Family, Host, Reply, Shape},
+    wait_until,
+};
+use blixt_proto::{
+    HEALTH_PORT, PROBE_PORT,
+    model::{
+        Forwarding::{self, Direct, Nat},
+        Protocol::{Tcp, Udp},
+    },
+    v1::{self, handover_client::HandoverClient},
+};
+use bytemuck::{Zeroable, bytes_of};
+use nix::sys::signal::{Signal, kill};
+
+use crate::{
+    fleet::Fleet,
+    setup::{PORT, TARGET, error_kind, frontends},
+};
+
+fn addresses() -> [IpAddr; 2] {
+    Family::BOTH.map(|family| family.vip(0, 0).ip())
+}
+
+/// Address 0 leads to every node's pod, and the first node owns it.
+fn serving<const NODES: usize>(mode: Forwarding) -> Fleet<NODES> {
+    let fleet = Fleet::new(Shape::Routed);
+    fleet.serve_from(0, fleet.to(mode, 0, &fleet.pods.each_ref()));
+    fleet
+}
+
+/// Opens so many flows of each kind, and notes who answers them.
+fn open(client: &Host, each: usize) -> Vec<(Reply, Connection)> {
+    let open = |(protocol, address)| {
+        let connection = client.connect(protocol, address).unwrap();
+        (connection.ask().unwrap(), connection)
+    };
+    frontends(0).flat_map(|frontend| vec![frontend; each]).map(open).collect()
+}
+
+/// Waits until a client on the link sends to `node`.
+fn await_neighbour<const NODES: usize>(
+    fleet: &Fleet<NODES>,
+    client: &Host,
+    ip: IpAddr,
+    node: usize,
+) {
+    let mac = fleet.network.nodes[node].mac("eth0").map(|byte| format!("{byte:02x}")).join(":");
+    wait_until("the client has heard", || client.sh(&format!("ip neigh show {ip}")).contains(&mac));
+}
+
+/// Cuts the first node off, and returns the heirs of [`addresses`] once `client` has heard of them.
+fn fail<const NODES: usize>(
+    fleet: &Fleet<NODES>,
+    client: &Host,
+    loses_carrier: bool,
+) -> [usize; 2] {
+    fleet.cut(0, loses_carrier);
+    addresses().map(|ip| {
+        let heir = fleet.await_heir(ip, 0);
+        await_neighbour(fleet, client, ip, heir);
+        heir
+    })
+}
+
+/// Checks for some seconds, many times what a failover takes, that the owners stay who they are.
+#[track_caller]
+fn assert_owners_stay(owners: impl Fn(IpAddr) -> Vec<usize>, expected: [&[usize]; 2]) {
+    let start = Instant::now();
+    while start.elapsed() < Duration::from_secs(2) {
+        assert_eq!(addresses().map(&owners), expected);
+    }
+}
+
+fn direct_flows_outlive_their_owner(scales_up: bool) {
+    let fleet = serving::<3>(Direct);
+    let flows = open(&fleet.network.far, 100);
+    let more = fleet.network.nodes.each_ref().map(blixt_lab::net::Node::pod);
+    let _servers = more.each_ref().map(|pod| pod.serve(TARGET));
+    if scales_up {
+        fleet.serve(fleet.to(Direct, 0, &fleet.pods.iter().chain(&more).collect::<Vec<_>>()));
+    }
+    fail(&fleet, &fleet.network.router, scales_up);
+    let living: Vec<_> =
+        flows.iter().filter(|(first, _)| first.name != fleet.pods[0].name).collect();
+    assert!(living.len() > 200);
+    for (first, connection) in living {
+        assert_eq!(connection.ask().unwrap(), *first);
+    }
+    // The dead node's pods are still endpoints, as no control plane has said otherwise.
+    open(&fleet.network.far, 20);
+}
+
+#[test]
+fn direct_flows_outlive_an_owner_that_falls_silent() {
+    direct_flows_outlive_their_owner(false);
+}
+
+#[test]
+fn direct_flows_from_before_a_scale_up_outlive_an_owner_that_loses_its_link() {
+    direct_flows_outlive_their_owner(true);
+}
+
+#[test]
+fn nat_flows_are_reset_and_new_ones_avoid_the_dead_node() {
+    let fleet = serving::<3>(Nat);
+    let flows = open(&fleet.network.client, 10);
+    fail(&fleet, &fleet.network.client, false);
+    for ((_, connection), (protocol, _)) in flows.iter().zip(frontends(0).flat_map(|it| [it; 10])) {
+        match protocol {
+            Tcp => assert_eq!(error_kind(connection.ask()), ErrorKind::ConnectionReset),
+            Udp => assert_ne!(connection.ask().unwrap().name, fleet.pods[0].name),
+        }
+    }
+    open(&fleet.network.client, 20);
+}
+
+#[test]
+fn a_restart_a_stall_or_a_busy_cpu_moves_nothing() {
+    let mut fleet = serving::<2>(Nat);
+    let other_announces = |fleet: &Fleet<2>| {
+        let status = fleet.agents[1].status();
+        if status.addresses.iter().any(|it| !it.announced_on.is_empty()) { vec![1] } else { vec![] }
+    };
+    let is_busy = AtomicBool::new(true);
+    thread::scope(|scope| {
+        for _ in 0..2 * thread::available_parallelism().unwrap().get() {
+            scope.spawn(|| {
+                let start = Instant::now();
+                while is_busy.load(Relaxed) && start.elapsed() < Duration::from_secs(4) {
+                    hint::spin_loop();
+                }
+            });
+        }
+        kill(fleet.agents[0].pid(), Signal::SIGSTOP).unwrap();
+        assert_owners_stay(|_| other_announces(&fleet), [&[]; 2]);
+        is_busy.store(false, Relaxed);
+    });
+    fleet.agents[0].stop(Signal::SIGKILL);
+    // The other agent starts with no memory, and learns of the claims from the programs alone.
+    fleet.agents[1].stop(Signal::SIGKILL);
+    fleet.agents[1].restart(&[]);
+    assert_owners_stay(|_| other_announces(&fleet), [&[]; 2]);
+    fleet.agents[0].restart(&[]);
+    fleet.settle();
+    assert_eq!(addresses().map(|ip| fleet.announcers(ip)), [[0], [0]]);
+}
+
+#[test]
+fn the_claims_of_a_node_without_an_agent_lapse() {
+    let mut fleet = serving::<2>(Direct);
+    let flows = open(&fleet.network.client, 10);
+    let maps = Maps::open(&fleet.agents[0].pins_from_outside().join("v1")).unwrap();
+    fleet.agents[0].stop(Signal::SIGKILL);
+    // As a minute would.
+    let claims_until = blixt_dataplane::kernel::now();
+    maps.settings.set(&0, &Settings { claims_until, ..maps.current_settings().unwrap() }).unwrap();
+    for ip in addresses() {
+        await_neighbour(&fleet, &fleet.network.client, ip, 1);
+    }
+    fleet.agents[0].restart(&[]);
+    fleet.settle();
+    assert_eq!(addresses().map(|ip| fleet.announcers(ip)), [[1], [1]]);
+    for (first, connection) in flows {
+        assert_eq!(connection.ask().unwrap(), first, "the first node still forwards");
+    }
+}
+
+fn a_node_that_returns_takes_no_live_address<const NODES: usize>(loses_carrier: bool) {
+    let fleet = serving::<NODES>(Nat);
+    let client = &fleet.network.client;
+    open(client, 1);
+    let heirs = fail(&fleet, client, loses_carrier).map(|heir| [heir]);
+    let flows = open(client, 5);
+    wait_until("the first node has given up on the others", || {
+        fleet.agents[0].status().peers.iter().all(|peer| peer.state == "down")
+    });
+    fleet.mend(0);
+    fleet.settle();
+    assert_owners_stay(|ip| fleet.announcers(ip), [&heirs[0], &heirs[1]]);
+
+    // Now a node that owns nothing is cut off, and for all it knows is the last one alive.
+    fleet.cut(0, loses_carrier);
+    wait_until("it has noticed", || {
+        let status = fleet.agents[0].status();
+        status.peers.iter().all(|peer| peer.state == "down")
+            && status.addresses.iter().all(|it| it.announced_on.is_empty() == loses_carrier)
+    });
+    fleet.mend(0);
+    fleet.settle();
+    assert_owners_stay(|ip| fleet.announcers(ip), [&heirs[0], &heirs[1]]);
+    for (first, connection) in flows.iter().filter(|(first, _)| first.name != fleet.pods[0].name) {
+        assert_eq!(connection.ask().unwrap(), *first);
+    }
+}
+
+#[test]
+fn a_node_whose_link_returns_takes_no_live_address() {
+    a_node_that_returns_takes_no_live_address::<3>(true);
+}
+
+#[test]
+fn after_a_partition_of_three_nodes_one_owner_remains() {
+    a_node_that_returns_takes_no_live_address::<3>(false);
+}
+
+#[test]
+fn after_a_partition_of_two_nodes_the_one_that_served_remains() {
+    a_node_that_returns_takes_no_live_address::<2>(false);
+}
+
+#[test]
+fn addresses_spread_and_a_node_that_joins_takes_none() {
+    let fleet = Fleet::<3>::new(Shape::Routed);
+    let listeners = |vips: std::ops::Range<u8>| vips.flat_map(|vip| fleet.to(Nat, vip, &[]));
+    let mut two = fleet.config(listeners(0..10));
+    two.cluster.peers.remove("node3");
+    let owners = |node: usize| {
+        fleet.agents[node].status().addresses.into_iter().map(|it| it.owner).collect::<Vec<_>>()
+    };
+    for agent in &fleet.agents[..2] {
+        agent.configure(&two).unwrap();
+    }
+    wait_until("the two agree", || owners(0) == owners(1) && !owners(0).contains(&String::new()));
+    let before = owners(0);
+    fleet.serve(listeners(0..10));
+    assert_eq!(owners(2), before);
+    fleet.serve(listeners(0..30));
+    assert_eq!(owners(0).into_iter().collect::<BTreeSet<_>>().len(), 3);
+}
+
+#[test]
+fn an_excluded_node_hands_over_with_all_its_flows_unless_it_is_the_last() {
+    let fleet = serving::<2>(Nat);
+    let flows = open(&fleet.network.far, 10);
+    let mut config = fleet.config(fleet.to(Nat, 0, &fleet.pods.each_ref()));
+    config.cluster.peers.get_mut("node1").unwrap().excluded = true;
+    fleet.configure(&config);
+    for ip in addresses() {
+        wait_until("the other node alone announces", || fleet.announcers(ip) == [1]);
+        await_neighbour(&fleet, &fleet.network.router, ip, 1);
+    }
+    for (first, connection) in flows {
+        assert_eq!(connection.ask().unwrap(), first);
+    }
+    fleet.cut(1, true);
+    assert_eq!(addresses().map(|ip| fleet.await_heir(ip, 1)), [0, 0]);
+}
+
+#[test]
+fn forged_messages_from_another_host_move_nothing() {
+    let fleet = serving::<2>(Nat);
+    let (client, [owner, other]) = (&fleet.network.client, &fleet.network.nodes);
+    let socket = client.run(|| UdpSocket::bind(client.at(Family::V4, PROBE_PORT))).unwrap();
+    socket.set_read_timeout(Some(Duration::from_millis(300))).unwrap();
+    let message = |kind, asker: &Host, answerer: &Host, key: [u8; 16]| {
+        let (asker, answerer) = (node_id(&asker.name), node_id(&answerer.name));
+        let mut probe = Probe { kind, asker, answerer, nonce: 1, ..Probe::zeroed() };
+        probe.signature = probe.due_signature(&bytemuck::cast::<_, Key>(key));
+        [bytes_of(&probe), bytes_of(&Page::zeroed())].concat()
+    };
+    let is_answered = |key| {
+        socket
+            .send_to(&message(Probe::QUESTION, other, owner, key), owner.at(Family::V4, PROBE_PORT))
+            .unwrap();
+        socket.recv(&mut [0; 1000]).is_ok()
+    };
+    assert_eq!((is_answered([7; 16]), is_answered([8; 16])), (true, false));
+
+    // Answers that say the owner's claims have lapsed: one forged, and one as good as a replay.
+    let prober = other.sh("ss -Hunlp | awk '/blixt-dataplane/ && /10.99.0.12/ { print $4 }'");
+    assert_owners_stay(
+        |ip| {
+            for key in [[8; 16], [7; 16]] {
+                socket.send_to(&message(Probe::ANSWER, other, owner, key), prober.trim()).unwrap();
+            }
+            fleet.announcers(ip)
+        },
+        [&[0]; 2],
+    );
+    assert!(!fleet.agents[1].log().contains(" announcing address=10.99.0.200"));
+
+    let refusal = fleet.agents[1].block_on(async || {
+        let mut handover =
+            HandoverClient::connect(format!("http://{}", owner.at(Family::V4, HEALTH_PORT)))
+                .await
+                .unwrap();
+        handover.list_held_flows(v1::Signed::default()).await.unwrap_err()
+    });
+    assert_eq!(refusal.code(), tonic::Code::Unauthenticated);
+    client.ask(Tcp, Family::V4.vip(0, PORT)).unwrap();
+}

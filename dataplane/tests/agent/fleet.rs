@@ -1,0 +1,138 @@
+//! Several agents that know of each other, with no control plane between them.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, ensure};
+use blixt_lab::{
+    eventually,
+    net::{Agent, Family, Host, Network, Node, Server, Shape},
+    wait_until,
+};
+use blixt_proto::{
+    model::{Config, Forwarding, Key, Listener, Peer},
+    v1,
+};
+
+use crate::setup::{TARGET, to};
+
+/// A network with an agent on each node, and there a pod that serves [`TARGET`].
+pub(crate) struct Fleet<const NODES: usize = 3> {
+    pub(crate) agents: [Agent; NODES],
+    pub(crate) network: Network<NODES>,
+    pub(crate) pods: [Host; NODES],
+    _servers: [Server; NODES],
+}
+
+impl<const NODES: usize> Fleet<NODES> {
+    pub(crate) fn new(shape: Shape) -> Self {
+        let network = Network::build(shape);
+        let pods = network.nodes.each_ref().map(Node::pod);
+        let servers = pods.each_ref().map(|pod| pod.serve(TARGET));
+        let agents = network.nodes.each_ref().map(|node| Agent::start(node, &[]));
+        Self { agents, network, pods, _servers: servers }
+    }
+
+    /// Like [`to`], with a mode, and with each endpoint's node.
+    pub(crate) fn to(&self, forwarding: Forwarding, vip: u8, backends: &[&Host]) -> Vec<Listener> {
+        let mut listeners = to(vip, backends);
+        for listener in &mut listeners {
+            listener.policy.forwarding = forwarding;
+            for (endpoint, backend) in listener.groups[0].endpoints.iter_mut().zip(backends) {
+                let is_on = |node: &&Node| {
+                    node.name == backend.name
+                        || backend.name.starts_with(&node.name.replace("node", "pod"))
+                };
+                endpoint.node = self
+                    .network
+                    .nodes
+                    .iter()
+                    .find(is_on)
+                    .map(|it| it.name.clone())
+                    .unwrap_or_default();
+            }
+        }
+        listeners
+    }
+
+    pub(crate) fn config(&self, listeners: impl IntoIterator<Item = Listener>) -> Config {
+        let mut config = self.agents[0].config(listeners);
+        let peer = |node: &Node| {
+            (node.name.clone(), Peer { address: node.ip(Family::V4), excluded: false })
+        };
+        config.cluster.peers = self.network.nodes.iter().map(peer).collect();
+        config.cluster.key = Key([7; 16]);
+        config
+    }
+
+    /// Configures every agent, and waits until they all hear each other and agree on the owners.
+    pub(crate) fn configure(&self, config: &Config) {
+        for agent in &self.agents {
+            agent.configure(config).unwrap();
+        }
+        self.settle();
+    }
+
+    pub(crate) fn serve(&self, listeners: impl IntoIterator<Item = Listener>) {
+        self.configure(&self.config(listeners));
+    }
+
+    /// Serves the listeners with every address on one node.
+    pub(crate) fn serve_from(&self, owner: usize, listeners: impl IntoIterator<Item = Listener>) {
+        let config = self.config(listeners);
+        let mut pinned = config.clone();
+        for (name, peer) in &mut pinned.cluster.peers {
+            peer.excluded = *name != self.network.nodes[owner].name;
+        }
+        self.configure(&pinned);
+        wait_until("one node has them all", || {
+            config.addresses.keys().all(|ip| self.announcers(*ip) == [owner])
+        });
+        self.configure(&config);
+    }
+
+    pub(crate) fn settle(&self) {
+        eventually("the agents agree", || {
+            let statuses = self.agents.each_ref().map(Agent::status);
+            let owners = |status: &v1::Status| {
+                status.addresses.iter().map(|it| it.owner.clone()).collect::<Vec<_>>()
+            };
+            for status in &statuses {
+                ensure!(status.peers.iter().all(|peer| peer.state == "up"), "{:?}", status.peers);
+                ensure!(
+                    owners(status) == owners(&statuses[0])
+                        && !owners(status).contains(&String::new())
+                );
+            }
+            Ok(())
+        });
+    }
+
+    /// The nodes that announce an address.
+    pub(crate) fn announcers(&self, ip: IpAddr) -> Vec<usize> {
+        let announces = |state: &v1::AddressState| {
+            !state.announced_on.is_empty() && state.address.as_ref().unwrap().ip == ip.to_string()
+        };
+        (0..NODES)
+            .filter(|node| self.agents[*node].status().addresses.iter().any(announces))
+            .collect()
+    }
+
+    /// Waits until a node other than `dead` announces an address, and returns it.
+    pub(crate) fn await_heir(&self, ip: IpAddr, dead: usize) -> usize {
+        eventually("another node takes over", || {
+            self.announcers(ip).into_iter().find(|it| *it != dead).context("none has")
+        })
+    }
+
+    /// Cuts a node off at the switch. It can tell only if it `loses_carrier`.
+    pub(crate) fn cut(&self, node: usize, loses_carrier: bool) {
+        let how = if loses_carrier { "down" } else { "nomaster" };
+        self.network.switch.sh(&format!("ip link set {} {how}", self.network.nodes[node].name));
+    }
+
+    pub(crate) fn mend(&self, node: usize) {
+        self.network
+            .switch
+            .sh(&format!("ip link set {} up master br0", self.network.nodes[node].name));
+    }
+}
