@@ -11,7 +11,7 @@ export PATH := $(BLIXT_CACHE)/bin:$(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 export IMAGE
 
 .NOTPARALLEL:
-.PHONY: dist demo test lint conformance bench setup-build setup-lab setup-test
+.PHONY: dist demo test test-matrix test-vm lint conformance bench setup-build setup-lab setup-test
 
 dist: setup-build
 ifndef BINARIES
@@ -32,12 +32,25 @@ test: lint
 	cargo test --locked --workspace --no-fail-fast
 	lab/conformance/run.sh
 
+test-matrix: setup-test
+	cargo build --locked --workspace --all-targets
+	scripts/dist.sh "$(TARGET)/debug"
+	BLIXT_MATRIX=full cargo test --locked --workspace --test e2e networks
+
+test-vm: setup-lab setup-build
+ifndef BINARIES
+	cargo build --locked --workspace --bins --test agent --test uplinks
+endif
+	scripts/dist.sh "$(or $(BINARIES),$(TARGET)/debug)"
+	lab/vm/run.sh lab/vm/test.sh "$(or $(BINARIES),$(TARGET)/debug)" $(PARTS)
+
 lint: setup-test
 	cargo fmt --all --check
 	shellcheck --external-sources .ci/run $$(find scripts lab -name '*.sh')
 	! gofmt -d lab/conformance 2>&1 | grep .
 	CGO_ENABLED=0 go -C lab/conformance vet ./...
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --test uplinks -- -D warnings
 	RUSTC_BOOTSTRAP=1 cargo clippy --locked -p blixt-ebpf --features programs --release \
 		--target bpfel-unknown-none -Zbuild-std=core --target-dir "$(TARGET)/ebpf" -- -D warnings
 

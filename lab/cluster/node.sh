@@ -16,34 +16,6 @@ done
 END
 }
 
-# Routed veth, with strict reverse-path filtering and masquerading, as on most real nodes.
-pod_network() {
-  local n=$1 node=node$1 peer
-  on "$node" sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 \
-    net.ipv4.conf.{all,default,eth0}.rp_filter=1 net.ipv6.conf.default.accept_dad=0
-  on "$node" nft -f - <<END
-table inet pods {
-  chain masquerading {
-    type nat hook postrouting priority srcnat
-    ip saddr 10.244.$n.0/24 ip daddr != 10.244.0.0/16 masquerade
-    ip6 saddr fd00:244:$n::/64 ip6 daddr != fd00:244::/32 masquerade
-  }
-}
-END
-  on "$node" sh -ec 'ip route add 10.96.0.0/16 dev eth0; ip route add fd00:96::/112 dev eth0'
-  for peer in cp $(seq -f node%g "$NODES"); do
-    [[ $peer == "$node" ]] || on "$peer" sh -ec "
-      ip route add 10.244.$n.0/24 via 10.99.0.1$n
-      ip route add fd00:244:$n::/64 via fd00:99::1$n"
-  done
-  cat >"$node/cni/pods.conflist" <<END
-{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": {
-  "type": "host-local",
-  "ranges": [[{"subnet": "10.244.$n.0/24"}], [{"subnet": "fd00:244:$n::/64"}]],
-  "routes": [{"dst": "0.0.0.0/0"}, {"dst": "::/0"}]}}]}
-END
-}
-
 # start_runtime N
 start_runtime() {
   local node=node$1

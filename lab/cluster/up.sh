@@ -6,16 +6,18 @@
 #
 #   NODES        0 to 9 (default 2); 0 starts the control plane alone
 #   GATEWAY_API  the CRDs to install: standard (default), experimental, v1alpha2 or none
+#   POD_NETWORK  routed (default) veth pairs, a bridge, or a vxlan overlay with a smaller MTU
 #   PROXY_MODE   kube-proxy's: nftables (default) or iptables
 #   OWNER        a process ID; the lab removes itself when that process ends, however it ends
 #   TIMEOUT      seconds to wait for each step (default 120)
 #
-# All hosts share one link, 10.99.0.0/16 and fd00:99::/64.
+# The nodes' link is 10.99.0.0/16 and fd00:99::/64. The client is also the router to `far`.
 #
 #   Host    Addresses                   Pods
 #   cp      10.99.0.1    fd00:99::1
 #   nodeN   10.99.0.1N   fd00:99::1N    10.244.N.0/24  fd00:244:N::/64
 #   client  10.99.0.100  fd00:99::100
+#   far     10.98.0.2    fd00:98::2
 set -euo pipefail
 here=$(realpath "$(dirname "$0")")
 # shellcheck source=lab/cluster/lib.sh
@@ -24,10 +26,15 @@ here=$(realpath "$(dirname "$0")")
 . "$here/cgroups.sh"
 # shellcheck source=lab/cluster/node.sh
 . "$here/node.sh"
+# shellcheck source=lab/cluster/pods.sh
+. "$here/pods.sh"
 
 (($# == 1)) || die "usage: up.sh STATE"
 STATE=$(realpath -m "$1")
-: "${NODES:=2}" "${GATEWAY_API:=standard}" "${PROXY_MODE:=nftables}" "${TIMEOUT:=120}"
+: "${NODES:=2}" "${GATEWAY_API:=standard}" "${TIMEOUT:=120}"
+: "${POD_NETWORK:=routed}" "${PROXY_MODE:=nftables}"
+[[ $POD_NETWORK =~ ^(routed|bridge|vxlan)$ ]] || die "POD_NETWORK must be routed, bridge or vxlan"
+[[ $PROXY_MODE =~ ^(nftables|iptables)$ ]] || die "PROXY_MODE must be nftables or iptables"
 [[ $NODES == [0-9] ]] || die "NODES must be 0 to 9"
 ((EUID == 0)) || die "root is needed: the lab makes namespaces and cgroups"
 [[ -d $BLIXT_CACHE/gateway-api ]] || die "the lab's tools are missing: run scripts/setup.sh lab"
@@ -145,16 +152,36 @@ start_controllers() {
   start cp coredns
 }
 
-start_runtimes() {
+start_clients() {
   new_host client
   plug client 100
+  new_host far
+  nsenter --target "$(<client.pid)" --net \
+    ip link add far up type veth peer name eth0 netns "$(<far.pid)"
+  on client sh -ec '
+    sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1
+    ip address add 10.98.0.1/24 dev far
+    ip address add fd00:98::1/64 dev far nodad'
+  on far sh -ec '
+    ip link set eth0 up
+    ip address add 10.98.0.2/24 dev eth0
+    ip address add fd00:98::2/64 dev eth0 nodad
+    ip route add default via 10.98.0.1
+    ip route add default via fd00:98::1'
+}
+
+start_runtimes() {
   for n in $(seq "$NODES"); do
     new_host "node$n"
     plug "node$n" "1$n"
+    on "node$n" sh -ec '
+      ip route add 10.98.0.0/24 via 10.99.0.100
+      ip route add fd00:98::/64 via fd00:99::100'
+    start_runtime "$n"
   done
-  for n in $(seq "$NODES"); do start_runtime "$n"; done
   for node in $(nodes); do await on "$node" ctr version; done
-  ENTRYPOINT='sleep inf' "$BLIXT_ROOT/scripts/image.sh" pause.tar localhost/pause:lab "$(type -P sleep)"
+  ENTRYPOINT='sleep inf' "$BLIXT_ROOT/scripts/image.sh" pause.tar localhost/pause:lab \
+    "$(type -P sleep)"
   load_image pause.tar
 }
 
@@ -172,6 +199,7 @@ chmod +x run
 
 new_lab_cgroups
 start_api_server
+start_clients
 start_runtimes
 await kubectl get --raw /readyz
 # The garbage collector looks for new kinds only twice a minute, so the CRDs come before it.

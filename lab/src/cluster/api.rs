@@ -1,22 +1,24 @@
-//! Reading from the API server. Tests poll, and a kubectl for each look would starve the cluster.
+//! A client of the API server. A kubectl for each request would starve the cluster of CPU.
 
 use std::path::Path;
 
 use anyhow::Result;
 use kube::{
     Client, Config,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
+    },
     config::{KubeConfigOptions, Kubeconfig},
 };
 use tokio::runtime::{Builder, Runtime};
 
-use super::Object;
+use super::{Object, manifest::Manifest};
 use crate::Namespace;
 
 const GATEWAY_API: &str = "gateway.networking.k8s.io";
 
 /// A kind of Kubernetes object, at one version.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kind {
     group: &'static str,
     version: &'static str,
@@ -39,6 +41,7 @@ impl Kind {
     pub const REFERENCE_GRANT: Self = Self::new(GATEWAY_API, "v1", "ReferenceGrant");
     pub const SECRET: Self = Self::new("", "v1", "Secret");
     pub const SERVICE: Self = Self::new("", "v1", "Service");
+    pub const SERVICE_ACCOUNT: Self = Self::new("", "v1", "ServiceAccount");
     pub const TCP_ROUTE: Self = Self::new(GATEWAY_API, "v1", "TCPRoute");
     pub const UDP_ROUTE: Self = Self::new(GATEWAY_API, "v1", "UDPRoute");
 }
@@ -96,6 +99,25 @@ impl Api {
     pub(super) fn list(&self, kind: Kind, namespace: &str, selector: &str) -> Result<Vec<Object>> {
         let (api, parameters) = (self.of(kind, namespace), ListParams::default().labels(selector));
         self.run(async move { api.list(&parameters).await })?.into_iter().map(object).collect()
+    }
+
+    /// Applies on the server, which refuses unknown fields.
+    pub(super) fn apply(&self, namespace: &str, manifest: Manifest) -> Result<()> {
+        let (api, name) = (self.of(manifest.kind(), namespace), manifest.name().to_owned());
+        let parameters = PatchParams::apply("lab").force().validation_strict();
+        self.run(async move { api.patch(&name, &parameters, &Patch::Apply(manifest)).await })?;
+        Ok(())
+    }
+
+    /// Asks for a deletion, and says whether there was such an object.
+    pub(super) fn delete(&self, kind: Kind, namespace: &str, name: &str) -> Result<bool> {
+        let (api, name) = (self.of(kind, namespace), name.to_owned());
+        self.run(async move {
+            match api.delete(&name, &DeleteParams::background()).await {
+                Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
+                outcome => outcome.map(|_| true),
+            }
+        })
     }
 
     fn of(&self, kind: Kind, namespace: &str) -> kube::Api<DynamicObject> {

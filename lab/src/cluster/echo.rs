@@ -4,6 +4,9 @@ use std::{
     collections::BTreeSet,
     io::{self, BufRead, BufReader, ErrorKind, Write},
     net::{IpAddr, SocketAddr},
+    ops::Range,
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
     time::Duration,
 };
 
@@ -21,6 +24,10 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const SILENCE: Duration = Duration::from_millis(300);
 /// So many flows miss one of four equal pods once in twenty million tries.
 const SAMPLE: usize = 64;
+const LOAD_PAUSE: Duration = Duration::from_millis(10);
+/// Each is used once. A UDP port that came round again would continue its earlier flow, to a pod
+/// that may be stopping.
+const LOAD_PORTS: Range<u16> = 10_000..30_000;
 
 /// A host that opens flows.
 #[derive(Clone, Debug)]
@@ -38,7 +45,7 @@ impl Client {
 
     /// Opens a flow from a new port.
     pub fn open(&self, protocol: Protocol, to: impl Into<SocketAddr>) -> io::Result<Flow> {
-        self.open_within(PATIENCE, protocol, to.into())
+        self.connect(0, protocol, to.into(), PATIENCE)
     }
 
     /// The pod that answers a new flow.
@@ -48,7 +55,7 @@ impl Client {
 
     /// The pod that answers a new flow, if one does so at once.
     pub fn probe(&self, protocol: Protocol, to: impl Into<SocketAddr>) -> io::Result<String> {
-        self.open_within(SILENCE, protocol, to.into())?.ask()
+        self.connect(0, protocol, to.into(), SILENCE)?.ask()
     }
 
     /// Checks that many new flows are all answered, by all of `pods` and no other.
@@ -87,9 +94,49 @@ impl Client {
         Ok(())
     }
 
-    fn open_within(&self, limit: Duration, protocol: Protocol, to: SocketAddr) -> io::Result<Flow> {
+    /// Runs `work` while opening flow after flow to [`PORT`], and asking over `open` ones.
+    /// Panics if a single question goes unanswered, or an open flow changes pods.
+    pub fn loses_nothing(&self, address: IpAddr, open: &mut [Flow], work: impl FnOnce()) {
+        let ask_open = |open: &mut [Flow]| -> Vec<_> {
+            open.iter_mut().map(|flow| flow.ask().expect("an open flow is answered")).collect()
+        };
+        let pods = ask_open(open);
+        thread::scope(|scope| {
+            // Dropped when the work ends, also by a panic.
+            let (_working, done) = mpsc::channel::<()>();
+            scope.spawn(move || {
+                for port in LOAD_PORTS {
+                    let is_done = done.recv_timeout(LOAD_PAUSE) != Err(RecvTimeoutError::Timeout);
+                    for protocol in [Protocol::Tcp, Protocol::Udp] {
+                        let flow = self.connect(port, protocol, (address, PORT).into(), PATIENCE);
+                        let answer = flow.and_then(|mut flow| flow.ask());
+                        answer.unwrap_or_else(|error| panic!("a new {protocol} flow: {error}"));
+                    }
+                    assert_eq!(ask_open(open), pods);
+                    if is_done {
+                        return;
+                    }
+                }
+                panic!("the work outlasted the load");
+            });
+            work();
+        });
+    }
+
+    fn connect(
+        &self,
+        port: u16,
+        protocol: Protocol,
+        to: SocketAddr,
+        limit: Duration,
+    ) -> io::Result<Flow> {
         let kind = if protocol == Protocol::Tcp { Type::STREAM } else { Type::DGRAM };
         let socket = self.0.run(|| Socket::new(Domain::for_address(to), kind, None))?;
+        if port != 0 {
+            let any = if to.is_ipv4() { IpAddr::from([0; 4]) } else { IpAddr::from([0_u16; 8]) };
+            socket.set_reuse_address(true)?;
+            socket.bind(&SocketAddr::from((any, port)).into())?;
+        }
         socket.connect_timeout(&to.into(), limit)?;
         socket.set_read_timeout(Some(limit))?;
         Ok(Flow(BufReader::new(socket)))

@@ -17,14 +17,23 @@ pub const SERVICE_PORT: u16 = 7;
 
 /// An object to apply.
 #[derive(Clone, Debug, Serialize)]
+#[serde(transparent)]
 #[must_use]
-pub struct Manifest(Value);
+pub struct Manifest(Value, #[serde(skip)] Kind);
 
 impl Manifest {
     /// An object with only a name.
     pub fn new(kind: Kind, name: &str) -> Self {
         let version = kind.resource().api_version;
-        Self(json!({"apiVersion": version, "kind": kind.name(), "metadata": {"name": name}}))
+        Self(json!({"apiVersion": version, "kind": kind.name(), "metadata": {"name": name}}), kind)
+    }
+
+    pub(super) fn kind(&self) -> Kind {
+        self.1
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.0["metadata"]["name"].as_str().unwrap_or_default()
     }
 
     /// Sets the field at a path such as `spec.listeners.0.port`.
@@ -115,7 +124,7 @@ pub fn deployment(name: &str, replicas: usize, port: u16) -> Manifest {
         .with("spec.template.spec.topologySpreadConstraints", [spread])
         .with(
             "spec.template.spec.containers",
-            [Protocol::Tcp, Protocol::Udp].map(|it| echo(it, port)),
+            [Protocol::Udp, Protocol::Tcp].map(|it| echo(it, port)),
         )
 }
 

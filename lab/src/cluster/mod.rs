@@ -31,7 +31,7 @@ pub use self::{
 };
 use crate::Namespace;
 
-/// The hosts that run kubelet. The others are `cp` and `client`.
+/// The hosts that run kubelet. The others are `cp`, `client` and `far`.
 pub const NODES: [&str; 2] = ["node1", "node2"];
 /// The namespace that Blixt is installed in.
 pub const SYSTEM: &str = "blixt-system";
@@ -151,6 +151,16 @@ impl Cluster {
         network(&self.state, host)
     }
 
+    /// A running pod's network namespace.
+    pub fn pod_network(&self, pod: &Object) -> Namespace {
+        let root = format!("{}/root", init(&self.state, pod.text("/spec/nodeName")));
+        let id = pod.text("/status/containerStatuses/0/containerID");
+        let id = id.trim_start_matches("containerd://");
+        let task = format!("{root}/run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}");
+        let pid = fs::read_to_string(format!("{task}/init.pid")).expect("the pod is running");
+        Namespace::open(format!("{root}/proc/{pid}/ns/net"))
+    }
+
     /// The host that is on the nodes' link and outside the cluster.
     pub fn client(&self) -> Client {
         Client::new(self.network("client"))
@@ -163,10 +173,10 @@ impl Cluster {
         log.lines().map_while(|line| serde_json::from_str(line).ok()).collect()
     }
 
-    /// Prints what a command of `lib.sh` says, for the reader of a failed test.
-    fn report(&self, words: &[&str]) {
-        let said = output(Command::new(self.state.join("run")).args(words));
-        eprintln!("--- {}\n{}", words.join(" "), said.unwrap_or_else(|error| error.to_string()));
+    /// Prints the state of Blixt's pods, for the reader of a failed test.
+    fn describe(&self) {
+        let said = output(Command::new(self.state.join("run")).arg("describe_blixt"));
+        eprintln!("{}", said.unwrap_or_else(|error| error.to_string()));
     }
 }
 
@@ -177,7 +187,12 @@ impl Drop for Cluster {
     }
 }
 
-fn network(state: &Path, host: &str) -> Namespace {
+/// The directory in `/proc` of a host's first process.
+fn init(state: &Path, host: &str) -> String {
     let pid = fs::read_to_string(state.join(format!("{host}.pid"))).expect("a host of the lab");
-    Namespace::open(format!("/proc/{}/ns/net", pid.trim()))
+    format!("/proc/{}", pid.trim())
+}
+
+fn network(state: &Path, host: &str) -> Namespace {
+    Namespace::open(format!("{}/ns/net", init(state, host)))
 }

@@ -1,8 +1,9 @@
 //! A test's own corner of a cluster.
 
 use std::{
+    mem,
     net::{IpAddr, Ipv6Addr},
-    sync::atomic::Ordering,
+    sync::{Mutex, atomic::Ordering},
     thread,
 };
 
@@ -15,9 +16,6 @@ use super::{
 };
 use crate::eventually;
 
-/// Marks what a tenant applied, so that cluster-scoped objects go with it too.
-const LABEL: &str = "lab-tenant";
-
 /// A namespace and a block of addresses that no other test uses.
 ///
 /// Dropping it deletes what it applied. If the test is failing, it first prints those objects.
@@ -25,6 +23,7 @@ pub struct Tenant<'a> {
     cluster: &'a Cluster,
     number: u8,
     name: String,
+    applied: Mutex<Vec<(Kind, String)>>,
 }
 
 impl Cluster {
@@ -39,8 +38,11 @@ impl Cluster {
     pub fn tenant_without_pool(&self) -> Tenant<'_> {
         let number = self.tenants.fetch_add(1, Ordering::Relaxed);
         assert_ne!(number, 0, "the link has room for 255 tenants");
-        let tenant = Tenant { cluster: self, number, name: format!("tenant-{number}") };
-        tenant.apply([Manifest::new(Kind::NAMESPACE, &tenant.name)]);
+        let name = format!("tenant-{number}");
+        // The namespace stays afterwards, since deleting one keeps the API server busy for seconds.
+        self.api.apply("", Manifest::new(Kind::NAMESPACE, &name)).expect("a new namespace");
+        let tenant = Tenant { cluster: self, number, name, applied: Mutex::default() };
+        eventually("pods can be made", || tenant.get(Kind::SERVICE_ACCOUNT, "default"));
         tenant
     }
 }
@@ -64,9 +66,10 @@ impl Tenant<'_> {
     /// Its AddressPool, which no other namespace may draw from.
     pub fn pool(&self, addresses: &[impl ToString]) -> Manifest {
         let addresses: Vec<_> = addresses.iter().map(ToString::to_string).collect();
-        Manifest::new(Kind::ADDRESS_POOL, &self.name)
-            .with("spec.addresses", addresses)
-            .with("spec.namespaceSelector.matchLabels", json!({LABEL: self.name}))
+        Manifest::new(Kind::ADDRESS_POOL, &self.name).with("spec.addresses", addresses).with(
+            "spec.namespaceSelector.matchLabels",
+            json!({"kubernetes.io/metadata.name": self.name}),
+        )
     }
 
     /// Runs kubectl in its namespace. Panics if that fails.
@@ -75,16 +78,20 @@ impl Tenant<'_> {
         self.cluster.kubectl(&[&["--namespace", &self.name], arguments].concat())
     }
 
-    /// Runs `kubectl apply`.
-    pub fn try_apply(&self, manifests: impl IntoIterator<Item = Manifest>) -> Result<String> {
-        let label = |it: Manifest| it.with(&format!("metadata.labels.{LABEL}"), &self.name);
-        let items: Vec<_> = manifests.into_iter().map(label).collect();
-        let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
-        self.cluster
-            .try_kubectl(&["--namespace", &self.name, "apply", "-f", "-"], &list.to_string())
+    /// Applies manifests in order, up to the first that the API server refuses.
+    pub fn try_apply(&self, manifests: impl IntoIterator<Item = Manifest>) -> Result<()> {
+        for manifest in manifests {
+            let id = (manifest.kind(), manifest.name().to_owned());
+            self.cluster.api.apply(&self.name, manifest)?;
+            let mut applied = self.applied.lock().expect("nothing panics under the lock");
+            if !applied.contains(&id) {
+                applied.push(id);
+            }
+        }
+        Ok(())
     }
 
-    /// Runs `kubectl apply`. Panics if that fails.
+    /// Applies manifests in order. Panics if the API server refuses one.
     #[track_caller]
     pub fn apply(&self, manifests: impl IntoIterator<Item = Manifest>) {
         self.try_apply(manifests).expect("the API server takes the manifests");
@@ -93,7 +100,8 @@ impl Tenant<'_> {
     /// Asks for an object's deletion, without waiting for it.
     #[track_caller]
     pub fn delete(&self, kind: Kind, name: &str) {
-        self.kubectl(&["delete", "--wait=false", kind.name(), name]);
+        let existed = self.cluster.api.delete(kind, &self.name, name).expect("it can be deleted");
+        assert!(existed, "no {} {name}", kind.name());
     }
 
     /// Reads an object.
@@ -171,17 +179,18 @@ fn is_ready(pod: &Object) -> bool {
 
 impl Drop for Tenant<'_> {
     fn drop(&mut self) {
-        let selector = format!("{LABEL}={}", self.name);
-        let mine = ["--namespace", &self.name, "--selector", &selector];
-        let kinds =
-            "tcproutes,udproutes,gateways,gatewayclasses,addresspools,deployments,namespaces";
+        let applied = mem::take(self.applied.get_mut().expect("nothing panics under the lock"));
         if thread::panicking() {
-            let status = "jsonpath={range .items[*]}{.kind} {.metadata.name} {.status}{'\\n'}{end}";
-            self.cluster.report(&[&["kubectl", "get", kinds, "-o", status], &mine[..]].concat());
-            self.cluster.report(&["describe_blixt"]);
+            for (kind, name) in &applied {
+                if let Ok(object) = self.get(*kind, name) {
+                    eprintln!("{} {}/{name}: {}", kind.name(), self.name, object["status"]);
+                }
+            }
+            self.cluster.describe();
         }
-        let delete = [&["delete", "--wait=false", kinds], &mine[..]].concat();
-        let deleted = self.cluster.try_kubectl(&delete, "");
-        assert!(deleted.is_ok() || thread::panicking(), "{} remains: {deleted:?}", self.name);
+        for (kind, name) in applied.iter().rev() {
+            let deleted = self.cluster.api.delete(*kind, &self.name, name);
+            assert!(deleted.is_ok() || thread::panicking(), "{name} remains: {deleted:?}");
+        }
     }
 }

@@ -78,6 +78,11 @@ impl Deref for Host {
 }
 
 impl Host {
+    /// A host that something else has made, such as a pod. Its IPv4 address comes first.
+    pub fn new(name: &str, namespace: Namespace, addresses: [IpAddr; 2]) -> Self {
+        Self { namespace, name: name.to_owned(), addresses }
+    }
+
     /// Makes a host, and plugs it into a new device `port` of `into`. One that is `alone` has no
     /// neighbours in its prefix.
     pub fn plug(

@@ -25,7 +25,8 @@ fn lives(cluster: &Cluster) -> Vec<(String, Value)> {
 
 #[test]
 fn crds_may_come_late_and_be_upgraded_without_a_restart() {
-    let cluster = Cluster::start(&[("GATEWAY_API", "none"), ("PROXY_MODE", "iptables")]);
+    let network = [("POD_NETWORK", "bridge"), ("PROXY_MODE", "iptables")];
+    let cluster = Cluster::start(&[&[("GATEWAY_API", "none")], &network[..]].concat());
     let client = cluster.client();
     let install = || cluster.try_kubectl(&["apply", "-f", &dist("install.yaml")], "");
     cluster.call(&["load_image", &dist("image.tar")]);
@@ -62,6 +63,9 @@ fn crds_may_come_late_and_be_upgraded_without_a_restart() {
     tenant.await_condition(old_kinds[0], "old", ("ResolvedRefs", false, "BackendNotFound"));
     tenant.delete(Kind::TCP_ROUTE, "old");
     tenant.await_gone(Kind::TCP_ROUTE, "old");
+
+    // Starting a cluster is slow, so this one also stands for its kind of pod network.
+    crate::networks::every_client_reaches_every_backend(&cluster);
 
     assert_eq!(lives(&cluster), started);
     let mut forbidden = cluster.requests();

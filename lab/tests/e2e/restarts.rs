@@ -4,7 +4,7 @@ use anyhow::ensure;
 use blixt_lab::{
     cluster::{
         Cluster, Kind, NODES, SYSTEM, dist,
-        manifest::{PORT, routes},
+        manifest::{PORT, gateway, routes},
         output,
     },
     eventually,
@@ -104,4 +104,21 @@ fn agents_that_lost_their_kernel_state_are_given_it_again() {
     drop(outage);
 
     client.await_pods(address, &pods);
+}
+
+#[test]
+fn restarting_the_daemon_set_under_load_loses_nothing() {
+    let cluster = Cluster::exclusive();
+    let (tenant, client) = (cluster.tenant(), cluster.client());
+    let (address, _) = tenant.serve("echo", 2);
+    let open = |protocol| client.open(protocol, (address, PORT)).unwrap();
+    let mut flows: Vec<_> = [Tcp, Udp].repeat(8).into_iter().map(open).collect();
+
+    client.loses_nothing(address, &mut flows, || {
+        cluster.kubectl(&["-n", SYSTEM, "rollout", "restart", "daemonset"]);
+        cluster.call(&["await_blixt"]);
+        // A new Gateway is programmed once the new agents have taken their snapshots.
+        tenant.apply([gateway("after")]);
+        tenant.await_address("after");
+    });
 }

@@ -84,7 +84,7 @@ fn other_controllers_objects_and_entries_are_left_alone() {
     for (kind, name) in [(Kind::GATEWAY_CLASS, name), (Kind::GATEWAY, "theirs")] {
         let object = tenant.get(kind, name).unwrap();
         let mut writers = object.items("/metadata/managedFields").iter();
-        assert!(writers.all(|it| it["manager"] == "kubectl-client-side-apply"), "{object:?}");
+        assert!(writers.all(|it| it["manager"] == "lab"), "{object:?}");
     }
 }
 
@@ -104,7 +104,7 @@ fn writes(cluster: &Cluster, tenant: &str) -> Vec<String> {
 #[test]
 fn an_idle_cluster_gets_no_writes_even_from_a_new_leader() {
     let cluster = Cluster::exclusive();
-    let tenant = cluster.tenant();
+    let (tenant, other) = (cluster.tenant(), cluster.tenant());
     let broken =
         [config("bad", json!({"allowedSources": ["?"]})), gateway("broken").at(&["192.0.2.1"])];
     tenant.apply(broken.into_iter().chain(routes("broken", "missing")));
@@ -126,7 +126,6 @@ fn an_idle_cluster_gets_no_writes_even_from_a_new_leader() {
 
     cluster.kubectl(&["-n", SYSTEM, "delete", "pods", "--selector", "component=controlplane"]);
     // Only a leader that has caught up programs a new Gateway.
-    let other = cluster.tenant();
     other.apply([gateway("new")]);
     other.await_address("new");
     let mut since = writes(&cluster, tenant.name()).split_off(settled);
