@@ -29,7 +29,7 @@ pub(crate) fn open(client: &Tuple, key: u64, now: Tick) -> Result<(), Reason> {
     if backend.path.ifindex == 0 {
         return Err(Reason::NoRoute);
     }
-    remove(client);
+    forget(client);
     let port = claim_port(client, backend, now);
     if port == Port::new(0) {
         return Err(shortage(client.destination).unwrap_or(Reason::PortsExhausted));
@@ -140,6 +140,12 @@ fn insert(
     REPLIES.remove(&flow.translated.reversed());
     // Another CPU may have opened it first.
     FLOWS.get(client).map(drop).ok_or(Reason::TableFull)
+}
+
+/// [`remove`], on a stack frame of its own.
+#[inline(never)]
+fn forget(client: &Tuple) {
+    remove(client);
 }
 
 /// Removes a client's flow. Returns false if it had none.

@@ -55,16 +55,21 @@ pub(crate) fn to_client(
         if matches!(exit, Exit::Taken) {
             return Ok(());
         }
-        if now.since(flow.from_client.seen) > Tick::PER_SECOND
-            && let Some(next_hop) = skb.next_hop(ifindex, client.source)
-        {
-            skb::redirect_to(ifindex, next_hop);
+        if now.since(flow.from_client.seen) > Tick::PER_SECOND && by_route(skb, client, ifindex) {
             return Ok(());
         }
         skb::redirect_out(ifindex);
         skb.store(0, &flow.hop.macs)
     });
     sent.map_or_else(Verdict::Stop, |()| Verdict::Redirect)
+}
+
+/// Redirects to the node's next hop toward a client. Returns false if it has none on that device.
+#[inline(never)]
+fn by_route(skb: Skb, client: &Tuple, ifindex: u32) -> bool {
+    let Some(next_hop) = skb.next_hop(ifindex, client.source) else { return false };
+    skb::redirect_to(ifindex, next_hop);
+    true
 }
 
 /// Hands a frame to this node's stack.

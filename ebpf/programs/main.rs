@@ -8,7 +8,8 @@
 //!
 //! A program and the functions that it calls share 512 bytes of stack, and a function returns one
 //! register. So steps are inlined, except the few large ones that run one after the other and can
-//! thus use the same stack.
+//! thus use the same stack. Linux 6.1 rounds each frame up to 32 bytes, and newer kernels may allow
+//! more in all: `make test-vm` is the judge.
 
 #![no_std]
 #![no_main]

@@ -86,19 +86,21 @@ fn error(skb: Skb, packet: &Packet, mut header: Icmp) -> Result<(), Reason> {
     // Cut and then padded, so that the sum below meets only zeros after the packet's end.
     skb.resize(Ethernet::LEN + u32::from(quoted))?;
     skb.resize(Ethernet::LEN + u32::from(QUOTE))?;
-    let quote: [u32; QUOTE as usize / 4] = skb.load(Ethernet::LEN)?;
     let len = quoted + 8;
-    let mut sum = Sum::of(&header).plus(Sum::of(&quote));
-    if packet.is_v6 {
-        sum = sum.plus(pseudo_header(packet.tuple.source, packet.tuple.destination, ICMPV6, len));
-    }
-    header.checksum = sum.checksum();
-    let protocol = if packet.is_v6 { ICMPV6 } else { ICMP };
-    let at = start_answer(skb, packet, protocol, len).ok_or(Reason::Internal)?.get();
-    skb.resize(at + Icmp::LEN + u32::from(QUOTE))?;
-    skb.store(at, &header)?;
-    skb.store(at + Icmp::LEN, &quote)?;
-    skb.resize(at + u32::from(len))?;
+    skb.with(Ethernet::LEN, |quote: &mut [u32; QUOTE as usize / 4]| {
+        let mut sum = Sum::of(&header).plus(Sum::of(quote));
+        if packet.is_v6 {
+            sum =
+                sum.plus(pseudo_header(packet.tuple.source, packet.tuple.destination, ICMPV6, len));
+        }
+        header.checksum = sum.checksum();
+        let protocol = if packet.is_v6 { ICMPV6 } else { ICMP };
+        let at = start_answer(skb, packet, protocol, len).ok_or(Reason::Internal)?.get();
+        skb.resize(at + Icmp::LEN + u32::from(QUOTE))?;
+        skb.store(at, &header)?;
+        skb.store(at + Icmp::LEN, quote)?;
+        skb.resize(at + u32::from(len))
+    })?;
     send_back(skb)
 }
 

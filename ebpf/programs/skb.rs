@@ -105,15 +105,27 @@ impl Skb {
 
     #[inline(always)]
     pub(crate) fn load<T: Pod>(self, offset: u32) -> Result<T, Reason> {
+        self.with(offset, |value| Ok(*value))
+    }
+
+    /// Like [`Skb::load`], for a large value. It is lent where it lies, since each `Result` that it
+    /// passed through would take another copy of it on the stack.
+    #[inline(always)]
+    pub(crate) fn with<T: Pod, R>(
+        self,
+        offset: u32,
+        work: impl FnOnce(&mut T) -> Result<R, Reason>,
+    ) -> Result<R, Reason> {
         let mut value = MaybeUninit::<T>::uninit();
         // SAFETY: the kernel fills all of the value, and any bytes are a valid `Pod`.
-        unsafe {
+        let value = unsafe {
             match bpf_skb_load_bytes(self.0.cast(), offset, value.as_mut_ptr().cast(), size::<T>())
             {
-                0 => Ok(value.assume_init()),
-                _ => Err(Reason::Malformed),
+                0 => value.assume_init_mut(),
+                _ => return Err(Reason::Malformed),
             }
-        }
+        };
+        work(value)
     }
 
     /// Writes bytes whose change is balanced by that of a checksum field, or that no sum covers.
