@@ -1,0 +1,50 @@
+#!/bin/bash
+# Usage: run.sh test.sh BINARIES [load|uplinks|cluster|agent]...
+# What `make test-vm` runs in the guest: by default every part but `load`, which `agent` includes.
+# BINARIES is a directory such as target/debug, with the tests in its deps/.
+set -euo pipefail
+# shellcheck source=scripts/env.sh
+. "$(dirname "$0")/../../scripts/env.sh"
+
+# Each test waits for the verifier, which is slow under emulation. So these are the ones whose
+# outcome depends most on the kernel.
+AGENT_TESTS=(
+  tables::
+  networks::routed_with_offloads
+  networks::bridge_without_offloads
+  networks::vxlan_with_offloads
+  packets::a_datagram_that_may_be_fragmented
+  restarts::restarts_lose_nothing_with_tcx_where_there_is_one
+  restarts::cleanup
+)
+
+# run_tests NAME [FILTER...]: runs the newest build of a test binary.
+run_tests() {
+  local binary filter
+  binary=$(find "$binaries/deps" -name "$1-*" -executable -printf '%T@ %p\n' | sort -n | tail -1)
+  binary=${binary#* }
+  [[ $binary ]] || die "no test binary '$1' in $binaries/deps"
+  for filter in "${@:2}"; do
+    [[ $("$binary" --list --format terse "$filter") ]] || die "no test of '$1' matches $filter"
+  done
+  "$binary" --nocapture "${@:2}"
+}
+
+part_load() { run_tests agent verifiers_limit; }
+part_uplinks() { run_tests uplinks; }
+part_cluster() { "$BLIXT_ROOT/lab/demo.sh"; }
+part_agent() { run_tests agent "${AGENT_TESTS[@]}"; }
+
+usage="usage: test.sh BINARIES [load|uplinks|cluster|agent]..."
+binaries=${1:?$usage}
+shift
+(($#)) || set -- uplinks cluster agent
+for part in "$@"; do [[ $(type -t "part_$part") == function ]] || die "$usage"; done
+
+failed=()
+for part in "$@"; do
+  printf '\n=== %s\n' "$part"
+  ("part_$part") || failed+=("$part")
+done
+((${#failed[@]} == 0)) || die "failed on Linux $(uname -r): ${failed[*]}"
+echo "Passed on Linux $(uname -r): $*"
