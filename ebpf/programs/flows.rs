@@ -46,7 +46,7 @@ pub(crate) fn open(client: &Tuple, new: &Opening) -> Result<(), Reason> {
     if !is_handed && new.backend.path.ifindex == 0 {
         return Err(Reason::NoRoute);
     }
-    remove(client);
+    forget(client);
     let port = if is_handed {
         shortage(client.destination).map_or(Ok(client.source_port), Err)?
     } else {
@@ -151,6 +151,12 @@ fn insert(client: &Tuple, new: &Opening, port: Port) -> Result<(), Reason> {
     }
     // Another CPU may have opened it first.
     FLOWS.get(client).map(drop).ok_or(Reason::TableFull)
+}
+
+/// [`remove`], on a stack frame of its own.
+#[inline(never)]
+fn forget(client: &Tuple) {
+    remove(client);
 }
 
 /// Removes a client's flow. Returns false if it had none.
