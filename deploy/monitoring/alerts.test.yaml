@@ -19,6 +19,8 @@ tests:
       - {series: 'blixt_controlplane_programming_duration_seconds_bucket{le="1"}', values: 0+10x30}
       - {series: 'blixt_controlplane_programming_duration_seconds_bucket{le="+Inf"}', values: 0+10x30}
       - {series: 'up{job="blixt-dataplane", node="n1"}', values: 1x30}
+      # A reboot.
+      - {series: 'blixt_dataplane_peer_up{node="n1", peer="n2"}', values: 1x10 0x3 1x15}
       - {series: 'blixt_dataplane_table_entries{node="n1", table="flows"}', values: 89x30}
       - {series: 'blixt_dataplane_table_capacity{node="n1", table="flows"}', values: 100x30}
       - {series: 'blixt_dataplane_drops_total{node="n1", reason="no_listener"}', values: 0+100x30}
@@ -43,6 +45,7 @@ tests:
       - {series: 'blixt_controlplane_programming_duration_seconds_bucket{le="4"}', values: 0+10x30}
       - {series: 'blixt_controlplane_programming_duration_seconds_bucket{le="+Inf"}', values: 0+10x30}
       - {series: 'up{job="blixt-dataplane", node="n2"}', values: 0x30}
+      - {series: 'blixt_dataplane_peer_up{node="n1", peer="n2"}', values: 0x30}
       - {series: 'blixt_dataplane_table_entries{node="n1", table="flows"}', values: 90x30}
       - {series: 'blixt_dataplane_table_capacity{node="n1", table="flows"}', values: 100x30}
       - {series: 'blixt_dataplane_drops_total{node="n1", reason="table_full"}', values: 0+100x30}
@@ -60,6 +63,7 @@ tests:
           - {labels: '{alertname="BlixtReconcileErrors"}', value: 1}
           - {labels: '{alertname="BlixtProgrammingSlow"}', value: 1}
           - {labels: '{alertname="BlixtAgentDown", node="n2"}', value: 1}
+          - {labels: '{alertname="BlixtPeerDown"}', value: 1}
           - {labels: '{alertname="BlixtTableNearlyFull", node="n1"}', value: 1}
           - {labels: '{alertname="BlixtCannotForward", node="n1"}', value: 1}
           - {labels: '{alertname="BlixtNoBackend"}', value: 1}

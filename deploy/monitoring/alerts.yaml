@@ -44,7 +44,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Addresses keep moving between nodes.
-          description: Each move ends flows. The Gateways' AddressMoved Events name the nodes.
+          description: Each move ends the Nat flows. The Gateways' AddressMoved Events name the nodes.
 
       - alert: BlixtPoolNearlyExhausted
         expr: |
@@ -83,6 +83,15 @@ groups:
         annotations:
           summary: The agent on {{ $labels.node }} serves no metrics.
           description: Run blixtctl doctor --node {{ $labels.node }}.
+
+      # By peer, so that one dead node raises one alert.
+      - alert: BlixtPeerDown
+        expr: count by (peer) (blixt_dataplane_peer_up == 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Node {{ $labels.peer }} does not answer other nodes' probes.
+          description: If it runs, two nodes may announce one address. Let UDP port 9877 pass.
 
       - alert: BlixtTableNearlyFull
         expr: blixt_dataplane_table_entries / blixt_dataplane_table_capacity >= 0.9

@@ -88,6 +88,10 @@ struct Explanation {
     #[serde(skip_serializing_if = "String::is_empty")]
     reason: String,
     detail: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    forwarding: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    fallback: String,
     #[serde(flatten)]
     origin: Origin,
     manual: bool,
@@ -111,6 +115,8 @@ impl Explanation {
             outcome: records::outcome(answer.outcome()),
             reason: answer.reason,
             detail: answer.detail,
+            forwarding: answer.forwarding,
+            fallback: answer.fallback,
             origin: answer.origin.into(),
             manual: answer.manual,
             owner: answer.owner,
@@ -122,8 +128,9 @@ impl Explanation {
         }
     }
 
-    fn decision(&self) -> (&str, &str, Option<&str>) {
-        (self.outcome, &self.reason, self.backend.as_ref().map(|it| it.endpoint.address.as_str()))
+    fn decision(&self) -> [&str; 4] {
+        let backend = self.backend.as_ref().map_or("", |it| &it.endpoint.address);
+        [self.outcome, &self.reason, &self.fallback, backend]
     }
 }
 
@@ -134,6 +141,8 @@ impl Record for Explanation {
         rows.field("Node", &self.node);
         rows.field("Outcome", text::join(&[self.outcome, &self.reason], ": "));
         rows.field("Why", &self.detail);
+        rows.field("Mode", &self.forwarding);
+        rows.field("Not direct", &self.fallback);
         let unowned =
             self.owner.is_empty() && self.outcome != records::outcome(v1::Outcome::Passed);
         let nobody = "no agent, so the network must bring the packets to a node";

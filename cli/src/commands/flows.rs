@@ -44,6 +44,7 @@ pub(super) struct Flow {
     #[serde(flatten)]
     origin: Origin,
     backend: Endpoint,
+    forwarding: String,
     source: String,
     state: String,
     idle_seconds: u32,
@@ -59,6 +60,7 @@ impl Flow {
             frontend: flow.frontend.into(),
             origin: flow.origin.into(),
             backend: flow.backend.unwrap_or_default().into(),
+            forwarding: flow.forwarding,
             source: flow.source,
             state: flow.state,
             idle_seconds: flow.idle_seconds,
@@ -81,7 +83,7 @@ impl Flow {
 impl Record for Flow {
     const HEADER: &[&str] = &[
         "NODE", "PROTO", "CLIENT", "FRONTEND", "GATEWAY", "SOURCE", "BACKEND", "POD", "STATE",
-        "IDLE", "IN", "OUT",
+        "IDLE", "IN", "OUT", "MODE",
     ];
 
     fn write(&self, rows: &mut Rows) {
@@ -98,6 +100,7 @@ impl Record for Flow {
             &text::seconds(self.idle_seconds),
             &self.from_client.cell(),
             &self.from_backend.cell(),
+            &self.forwarding,
         ]);
     }
 }

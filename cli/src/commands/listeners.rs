@@ -63,6 +63,7 @@ struct Listener {
     #[serde(flatten)]
     origin: Origin,
     manual: bool,
+    forwarding: &'static str,
     session_affinity: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     allowed_sources: Option<Vec<String>>,
@@ -83,6 +84,10 @@ impl Listener {
             frontend: state.frontend.into(),
             origin: state.origin.into(),
             manual: state.manual,
+            forwarding: match policy.forwarding() {
+                v1::Forwarding::Nat => "Nat",
+                v1::Forwarding::Direct => "Direct",
+            },
             session_affinity: if policy.client_affinity { "ClientIP" } else { "None" },
             allowed_sources: policy.allowed_sources.map(|sources| sources.prefixes),
             idle_timeout_seconds: policy.idle_timeout_seconds,
@@ -99,7 +104,7 @@ impl Listener {
 impl Record for Listener {
     const HEADER: &[&str] = &[
         "NODE", "PROTO", "FRONTEND", "GATEWAY", "LISTENER", "ROUTE", "READY", "REFUSED", "FLOWS",
-        "OPENED", "IN", "OUT",
+        "OPENED", "IN", "OUT", "MODE",
     ];
 
     fn write(&self, rows: &mut Rows) {
@@ -117,6 +122,7 @@ impl Record for Listener {
             &self.flows_opened.to_string(),
             &self.from_clients.cell(),
             &self.from_backends.cell(),
+            self.forwarding,
         ]);
     }
 }

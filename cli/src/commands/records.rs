@@ -3,6 +3,8 @@
 //! Scripts rely on these field names, so they are spelled out here and not derived from the
 //! agent's messages. A name that is unknown is left out; a counter never is.
 
+use std::fmt;
+
 use blixt_proto::v1;
 use serde::Serialize;
 
@@ -90,6 +92,32 @@ impl Backend {
             _ if self.device.is_empty() => "no-route",
             _ if self.endpoint.draining => "draining",
             _ => "ready",
+        }
+    }
+}
+
+/// Another node, as one node's probes find it.
+#[derive(Debug, Serialize)]
+pub(super) struct Peer {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    node: String,
+    address: String,
+    pub(super) state: String,
+    pub(super) excluded: bool,
+}
+
+impl From<v1::PeerState> for Peer {
+    fn from(v1::PeerState { peer, state }: v1::PeerState) -> Self {
+        let v1::Peer { node, address, excluded } = peer.unwrap_or_default();
+        Self { node, address, state, excluded }
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.node.as_str() {
+            "" => f.write_str(&self.address),
+            node => write!(f, "{node} ({})", self.address),
         }
     }
 }

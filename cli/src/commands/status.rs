@@ -6,6 +6,7 @@ use anyhow::Result;
 use blixt_proto::v1;
 use serde::Serialize;
 
+use super::records::Peer;
 use crate::{
     output::{Format, List, Record, text::Rows},
     reach::{Fleet, Options},
@@ -34,6 +35,7 @@ struct Status {
     links: Vec<String>,
     attachments: Vec<Attachment>,
     tables: Vec<Table>,
+    peers: Vec<Peer>,
     addresses: Vec<Address>,
     drops: BTreeMap<String, u64>,
 }
@@ -57,6 +59,7 @@ struct Table {
 struct Address {
     ip: String,
     borrowed: bool,
+    announce: bool,
     #[serde(skip_serializing_if = "String::is_empty")]
     owner: String,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -68,9 +71,9 @@ impl From<v1::Status> for Status {
         let attachment =
             |v1::Attachment { device, role, mechanism }| Attachment { device, role, mechanism };
         let table = |v1::Table { name, used, capacity }| Table { name, used, capacity };
-        let address = |v1::AddressState { address, announced_on }| {
-            let v1::Address { ip, borrowed, owner } = address.unwrap_or_default();
-            Address { ip, borrowed, owner, announced_on }
+        let address = |v1::AddressState { address, announced_on, owner }| {
+            let v1::Address { ip, borrowed, announce } = address.unwrap_or_default();
+            Address { ip, borrowed, announce, owner, announced_on }
         };
         Self {
             node: status.node,
@@ -84,6 +87,7 @@ impl From<v1::Status> for Status {
             links: status.links,
             attachments: status.attachments.into_iter().map(attachment).collect(),
             tables: status.tables.into_iter().map(table).collect(),
+            peers: status.peers.into_iter().map(Into::into).collect(),
             addresses: status.addresses.into_iter().map(address).collect(),
             drops: status.drops.into_iter().collect(),
         }
@@ -106,6 +110,17 @@ impl Record for Status {
         rows.fields("Attachments", self.attachments.iter().map(attachment));
         let table = |it: &Table| format!("{} {}/{}", it.name, it.used, it.capacity);
         rows.fields("Tables", self.tables.iter().map(table));
+
+        // A large cluster has thousands, so only those that stand out get a line.
+        let up = self.peers.iter().filter(|it| it.state == "up").count();
+        let notable =
+            self.peers.iter().filter(|it| it.state != "up" || it.excluded).map(|it| {
+                format!("{it} {}{}", it.state, if it.excluded { ", excluded" } else { "" })
+            });
+        rows.fields(
+            "Peers",
+            [format!("{up} of {} up", self.peers.len())].into_iter().chain(notable),
+        );
 
         let (owned, others): (Vec<_>, Vec<_>) =
             self.addresses.iter().partition(|it| !it.announced_on.is_empty());

@@ -134,5 +134,26 @@ fn a_tracked_flow_keeps_the_backend_that_a_new_one_would_not_get() {
         [&answer["flow"]["state"], &answer["owner"], &answer["route"]],
         ["established", "node1", "lab/route"]
     );
+    assert_eq!([&answer["forwarding"], &answer["fallback"]], [&"nat".into(), &Value::Null]);
     assert_eq!(predict(&rig, client, 20_000, Tcp, vip), rig.pods[1].name);
+}
+
+#[test]
+fn a_direct_listener_says_why_a_flow_falls_back_to_nat() {
+    let rig = Rig::new();
+    let (near, remote, backends) = (V4.vip(1, 80), V4.vip(2, 80), rig.backends(V4));
+    let client = &rig.network.client;
+    // The second pod's node runs no agent, so only the first pod can be reached directly.
+    for (vip, backend, mode) in [(near, backends[0], "direct"), (remote, backends[1], "nat")] {
+        rig.run(&format!("set tcp {vip} {backend} --announce --forwarding Direct")).text();
+        let connection = client.connect(Tcp, vip).unwrap();
+        let is_direct = connection.ask().unwrap().peer == connection.address();
+        assert_eq!(is_direct, mode == "direct");
+
+        let flow = &rig.records(&format!("flows --frontend {vip}"))[0];
+        assert_eq!(flow["forwarding"], mode);
+        let text = rig.run(&format!("explain tcp {} {vip}", client.at(V4, 20_000))).text();
+        assert!(has_row(&text, &format!("Mode: {mode}")), "{text}");
+        assert_eq!(text.contains("Not direct:"), !is_direct, "{text}");
+    }
 }

@@ -82,8 +82,7 @@ fn status_has_the_generation_the_tables_and_the_addresses() {
     for reason in status["drops"].as_object().unwrap().keys() {
         assert!(manual.contains(&format!("\n| `{reason}` |")), "{reason} is not in the manual");
     }
-    let address =
-        json!({"ip": vip.ip(), "borrowed": false, "owner": "node1", "announcedOn": "eth0"});
+    let address = json!({"ip": vip.ip(), "borrowed": false, "announce": true, "owner": "node1", "announcedOn": "eth0"});
     assert_eq!(status["addresses"], json!([address]));
     let attachments = status["attachments"].as_array().unwrap();
     assert!(
@@ -120,7 +119,7 @@ fn listeners_and_flows_have_names_and_counters() {
     let expected = json!({
         "node": "node1", "protocol": "UDP", "frontend": vip, "manual": false,
         "gateway": "lab/gateway", "listener": "udp-53", "route": "lab/route",
-        "sessionAffinity": "None", "idleTimeoutSeconds": 60, "refusedShare": 0.0,
+        "forwarding": "Nat", "sessionAffinity": "None", "idleTimeoutSeconds": 60, "refusedShare": 0.0,
         "backends": [{
             "address": backend, "pod": "dns-0", "node": "node2", "draining": false,
             "group": "lab/service", "share": 1.0, "device": "eth0", "source": source.ip(),
@@ -142,7 +141,7 @@ fn listeners_and_flows_have_names_and_counters() {
         "node": "node1", "client": connection.address(), "protocol": "UDP", "frontend": vip,
         "gateway": "lab/gateway", "listener": "udp-53", "route": "lab/route",
         "backend": {"address": backend, "pod": "dns-0", "node": "node2", "draining": false},
-        "source": source, "state": "established", "idleSeconds": flows[0]["idleSeconds"].as_u64().unwrap(),
+        "forwarding": "nat", "source": source, "state": "established", "idleSeconds": flows[0]["idleSeconds"].as_u64().unwrap(),
         "fromClient": sent, "fromBackend": received,
     });
     assert_eq!(flows, [expected]);

@@ -15,12 +15,12 @@ fn a_file_and_the_command_line_give_the_same_working_listener() {
     let (vip, [first, second]) = (V6.vip(1, 53), rig.backends(V6));
     let file = format!(
         "protocol: UDP\nfrontend: '{vip}'\nbackends:\n- address: '{first}'\n- {{address: '{second}', weight: 3}}\n\
-         announce: true\nsessionAffinity: ClientIP\nallowedSources: [fd00:99::/64, 2001:db8::1]\nidleTimeout: 5m\n"
+         announce: true\nforwarding: Direct\nsessionAffinity: ClientIP\nallowedSources: [fd00:99::/64, 2001:db8::1]\nidleTimeout: 5m\n"
     );
     run(&mut rig.command("apply -f -"), file).text();
     let applied = rig.records("listeners");
     rig.run(&format!("delete udp {vip}")).text();
-    let options = "--announce --session-affinity ClientIP --allowed-sources fd00:99::/64,2001:db8::1 --idle-timeout 5m";
+    let options = "--announce --forwarding direct --session-affinity ClientIP --allowed-sources fd00:99::/64,2001:db8::1 --idle-timeout 5m";
     let changes = rig.records(&format!("set udp {vip} {first} {second}=3 {options}"));
     assert_eq!(
         changes,
@@ -29,6 +29,7 @@ fn a_file_and_the_command_line_give_the_same_working_listener() {
     assert_eq!(rig.records("listeners"), applied);
 
     let listener = &applied[0];
+    assert_eq!(listener["forwarding"], "Direct");
     assert_eq!(listener["allowedSources"], json!(["fd00:99::/64", "2001:db8::1/128"]));
     assert_eq!((&listener["manual"], &listener["idleTimeoutSeconds"]), (&json!(true), &json!(300)));
     let table = rig.run("listeners --backends").text();

@@ -166,7 +166,7 @@ fn resolved_refs(gateway: &ParentPlan) -> Condition {
 fn announced(assignment: &Assignment) -> Option<Condition> {
     Some(match assignment.addresses.values().min()? {
         Source::Announced => {
-            Announced.holds(Reason::Announced, "Blixt answers ARP and NDP on the nodes' link")
+            Announced.holds(Reason::Announced, "The pool leaves announcing to Blixt")
         }
         Source::Routed => {
             Announced.fails(Reason::Routed, "The pool leaves announcing to the network")

@@ -5,10 +5,10 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use blixt_proto::v1;
+use blixt_proto::{HEALTH_PORT, PROBE_PORT, v1};
 
 use super::{Check, Finding, Verdict, some_of};
-use crate::commands::records::Frontend;
+use crate::commands::records::{Frontend, Peer};
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 const NEARLY_FULL_PERCENT: u64 = 90;
@@ -38,6 +38,7 @@ pub(super) fn examine(
         certificate(check("certificates"), status, SystemTime::now()),
         configuration(check("configuration"), status, managed),
         tables(check("tables"), &status.tables),
+        peers(check("peers"), &status.peers),
         addresses(check("addresses"), status),
         backends(check("backends"), listeners),
     ]
@@ -64,18 +65,21 @@ pub(super) fn compare(statuses: &[v1::Status]) -> Vec<Finding> {
     findings.extend(announcers.into_iter().map(|(ip, nodes)| {
         Check::new("addresses", ip).failed(
             format!("announced by {}", nodes.join(" and ")),
-            "Reconnect the agent that has lost the control plane, or delete the manual listener \
-             that announces it.",
+            "Those nodes do not hear each other's probes: see the check `peers`. Or else delete \
+             the manual listener that announces it.",
         )
     }));
     findings
 }
 
-/// The addresses that agents serve, and that no node has been told to announce.
+/// The addresses that agents serve, and of which none knows an owner.
 pub(super) fn unowned(statuses: &[v1::Status]) -> BTreeSet<&str> {
-    let all = statuses.iter().flat_map(|status| &status.addresses);
-    let unowned = all.filter_map(|it| it.address.as_ref()).filter(|it| it.owner.is_empty());
-    unowned.map(|address| address.ip.as_str()).collect()
+    let with_owner = |wanted: bool| -> BTreeSet<_> {
+        let all = statuses.iter().flat_map(|status| &status.addresses);
+        let chosen = all.filter(|it| it.owner.is_empty() != wanted);
+        chosen.filter_map(|it| Some(it.address.as_ref()?.ip.as_str())).collect()
+    };
+    &with_owner(false) - &with_owner(true)
 }
 
 pub(super) fn kernel(check: Check, release: &str) -> Finding {
@@ -157,12 +161,25 @@ fn tables(check: Check, tables: &[v1::Table]) -> Finding {
     }
 }
 
+fn peers(check: Check, peers: &[v1::PeerState]) -> Finding {
+    let count = |state| peers.iter().filter(|it| it.state == state).count();
+    let down = peers.iter().filter(|it| it.state == "down");
+    match some_of(down.map(|it| Peer::from(it.clone()).to_string())) {
+        None => check.ok(format!("{} of {} up", count("up"), peers.len())),
+        Some(down) => check.failed(
+            format!("no answer to probes from {down}"),
+            format!(
+                "If that node and its agent run, let UDP port {PROBE_PORT} and TCP port \
+                 {HEALTH_PORT} pass between the nodes. If it is gone for good, delete its Node."
+            ),
+        ),
+    }
+}
+
 fn addresses(check: Check, status: &v1::Status) -> Finding {
-    let all = status.addresses.iter();
-    let owned = all.filter_map(|it| Some((it.address.as_ref()?, &it.announced_on)));
-    let (silent, announced): (Vec<_>, Vec<_>) = owned
-        .filter(|(address, _)| address.owner == status.node)
-        .partition(|(_, device)| device.is_empty());
+    let owned = status.addresses.iter().filter(|it| it.owner == status.node);
+    let owned = owned.filter_map(|it| Some((it.address.as_ref()?, &it.announced_on)));
+    let (silent, announced): (Vec<_>, Vec<_>) = owned.partition(|(_, device)| device.is_empty());
     match some_of(silent.iter().map(|(address, _)| &address.ip)) {
         None => check.ok(format!("announces {}", announced.len())),
         Some(silent) => check.failed(
@@ -235,6 +252,19 @@ mod tests {
     }
 
     #[test]
+    fn a_peer_that_is_down_is_named_with_the_ports_to_open() {
+        let peer = |node: &str, state: &str| v1::PeerState {
+            peer: Some(v1::Peer { node: node.into(), address: "10.0.0.1".into(), excluded: false }),
+            state: state.into(),
+        };
+        assert_eq!(peers(check(), &[peer("a", "up"), peer("b", "unknown")]).detail, "1 of 2 up");
+        let finding = peers(check(), &[peer("a", "up"), peer("b", "down"), peer("", "down")]);
+        assert_eq!(finding.result, Verdict::Failed);
+        assert_eq!(finding.detail, "no answer to probes from b (10.0.0.1), 10.0.0.1");
+        assert!(finding.remedy.contains("UDP port 9877 and TCP port 9875"));
+    }
+
+    #[test]
     fn an_address_is_announced_by_its_owner_and_no_other() {
         let status = |node: &str, announced_on: &str| v1::Status {
             node: node.into(),
@@ -242,8 +272,9 @@ mod tests {
                 address: Some(v1::Address {
                     ip: "192.0.2.1".into(),
                     borrowed: false,
-                    owner: "a".into(),
+                    announce: true,
                 }),
+                owner: "a".into(),
                 announced_on: announced_on.into(),
             }],
             ..Default::default()

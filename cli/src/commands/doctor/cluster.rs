@@ -78,7 +78,7 @@ async fn controlplane(cluster: &Cluster) -> Result<Finding> {
     };
     let kubectl = format!("kubectl -n {}", cluster.namespace);
     if deployment.spec.and_then(|spec| spec.replicas) == Some(0) {
-        let remedy = format!("`{kubectl} scale deployment/{name} --replicas 1`");
+        let remedy = format!("`{kubectl} scale deployment/{name} --replicas 2`");
         return Ok(check.failed("scaled to zero", remedy));
     }
     if let Some(ready @ 1..) = deployment.status.and_then(|status| status.ready_replicas) {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use blixt_proto::{
-    model::{BackendGroup, Frontend, Listener, Origin, Policy, Protocol},
+    model::{self, BackendGroup, Frontend, Listener, Origin, Policy, Protocol},
     v1,
 };
 use ipnet::IpNet;
@@ -31,6 +31,10 @@ pub(crate) struct Spec {
     #[arg(long)]
     #[serde(default)]
     announce: bool,
+    /// How flows reach their backends.
+    #[arg(long, value_name = "MODE", default_value = "Nat", ignore_case = true)]
+    #[serde(default)]
+    forwarding: Forwarding,
     /// Whether all of a client's flows go to one backend.
     #[arg(long, value_name = "AFFINITY", default_value = "None", ignore_case = true)]
     #[serde(default)]
@@ -63,6 +67,14 @@ enum Affinity {
     ClientIp,
 }
 
+#[derive(Clone, Copy, Debug, Default, Deserialize, clap::ValueEnum)]
+#[value(rename_all = "verbatim")]
+enum Forwarding {
+    #[default]
+    Nat,
+    Direct,
+}
+
 impl Spec {
     pub(super) fn frontend(&self) -> Frontend {
         Frontend { address: self.frontend, protocol: self.protocol }
@@ -78,6 +90,10 @@ impl Spec {
                 client_affinity: self.session_affinity == Affinity::ClientIp,
                 allowed_sources: self.allowed_sources,
                 idle_timeout_seconds: self.idle_timeout,
+                forwarding: match self.forwarding {
+                    Forwarding::Nat => model::Forwarding::Nat,
+                    Forwarding::Direct => model::Forwarding::Direct,
+                },
             },
         });
         Listener::try_from(listener.clone())?;
