@@ -54,9 +54,8 @@ lint: setup-test
 	RUSTC_BOOTSTRAP=1 cargo clippy --locked -p blixt-ebpf --features programs --release \
 		--target bpfel-unknown-none -Zbuild-std=core --target-dir "$(TARGET)/ebpf" -- -D warnings
 
-bench: setup-lab setup-build
-	cargo build --locked --workspace --release
-	"$(TARGET)/release/blixt-bench"
+bench: setup-lab dist
+	"$(TARGET)/$(PROFILE:dev=debug)/blixt-bench" --output "$(BLIXT_DIST)/bench.json"
 
 setup-build setup-lab setup-test:
 	@scripts/setup.sh $(@:setup-%=%)

@@ -14,6 +14,8 @@ pub const CONTROLLER: &str = "gateway.networking.k8s.io/blixt";
 pub const PORT: u16 = 9000;
 /// The Service port of both protocols of a [`service`].
 pub const SERVICE_PORT: u16 = 7;
+/// The port that an [`idle_service`] leads to.
+pub const IDLE_PORT: u16 = 3333;
 
 /// An object to apply.
 #[derive(Clone, Debug, Serialize)]
@@ -105,6 +107,22 @@ pub fn service(name: &str) -> Manifest {
         .with("spec.selector.app", name)
         .with("spec.ipFamilyPolicy", "RequireDualStack")
         .with("spec.ports", [port("tcp", "TCP"), port("udp", "UDP")])
+}
+
+/// A [`service`] for [`idle_pod`]s.
+pub fn idle_service(name: &str) -> Manifest {
+    service(name)
+        .with("spec.ports.0.targetPort", IDLE_PORT)
+        .with("spec.ports.1.targetPort", IDLE_PORT)
+}
+
+/// A pod that does nothing, for a test to serve from. The Service of its name selects it.
+pub fn idle_pod(name: &str, node: &str) -> Manifest {
+    Manifest::new(Kind::POD, name)
+        .with("metadata.labels.app", name)
+        .with("spec.nodeName", node)
+        .with("spec.terminationGracePeriodSeconds", 1)
+        .with("spec.containers", [json!({"name": "idle", "image": "localhost/pause:lab"})])
 }
 
 /// Echo pods, spread over the nodes, that listen on `port` with both protocols.

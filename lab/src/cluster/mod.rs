@@ -4,9 +4,13 @@
 //! [`Object`]s and traffic from the [`Client`]. The scripts in `lab/cluster` do the building.
 
 mod api;
+mod crowd;
 mod echo;
+mod fault;
+mod link;
 pub mod manifest;
 mod object;
+mod system;
 mod tenant;
 
 use std::{
@@ -25,11 +29,13 @@ use serde_json::Value;
 use self::api::Api;
 pub use self::{
     api::Kind,
+    crowd::{Backends, Crowd, ask_at_once},
     echo::{Client, Flow},
+    fault::{API_SERVER_PORT, Cut, Fault},
     object::{Condition, Object},
     tenant::Tenant,
 };
-use crate::Namespace;
+use crate::{Namespace, net::Host};
 
 /// The hosts that run kubelet. The others are `cp`, `client` and `far`.
 pub const NODES: [&str; 2] = ["node1", "node2"];
@@ -151,14 +157,28 @@ impl Cluster {
         network(&self.state, host)
     }
 
-    /// A running pod's network namespace.
-    pub fn pod_network(&self, pod: &Object) -> Namespace {
+    /// A running pod, to serve and connect from.
+    pub fn pod_host(&self, pod: &Object) -> Host {
         let root = format!("{}/root", init(&self.state, pod.text("/spec/nodeName")));
-        let id = pod.text("/status/containerStatuses/0/containerID");
-        let id = id.trim_start_matches("containerd://");
+        let pid = self.pid(pod).expect("the pod is running");
+        let address = |index| pod.text(&format!("/status/podIPs/{index}/ip")).parse();
+        let addresses = [0, 1].map(|index| address(index).expect("the pod has both families"));
+        Host::new(pod.name(), Namespace::open(format!("{root}/proc/{pid}/ns/net")), addresses)
+    }
+
+    /// The ID on its node of a pod's process, if that runs.
+    fn pid(&self, pod: &Object) -> Option<String> {
+        let id =
+            pod.text("/status/containerStatuses/0/containerID").strip_prefix("containerd://")?;
+        let root = format!("{}/root", init(&self.state, pod.text("/spec/nodeName")));
         let task = format!("{root}/run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}");
-        let pid = fs::read_to_string(format!("{task}/init.pid")).expect("the pod is running");
-        Namespace::open(format!("{root}/proc/{pid}/ns/net"))
+        fs::read_to_string(format!("{task}/init.pid")).ok()
+    }
+
+    /// The [`client`](Self::client), for traffic to what a [`Host`] serves.
+    pub fn client_host(&self) -> Host {
+        let addresses = ["10.99.0.100", "fd00:99::100"].map(|it| it.parse().expect("an address"));
+        Host::new("client", self.network("client"), addresses)
     }
 
     /// The host that is on the nodes' link and outside the cluster.

@@ -48,6 +48,10 @@ impl Cluster {
 }
 
 impl Tenant<'_> {
+    pub(super) fn cluster(&self) -> &Cluster {
+        self.cluster
+    }
+
     /// The name of its namespace and of its pool.
     pub fn name(&self) -> &str {
         &self.name

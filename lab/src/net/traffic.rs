@@ -54,6 +54,17 @@ impl Host {
         protocol: Protocol,
         server: SocketAddr,
     ) -> io::Result<Connection> {
+        self.connect_within(TIMEOUT, port, protocol, server)
+    }
+
+    /// Like [`Host::connect_from`], and the connection waits no longer than `limit` for anything.
+    pub fn connect_within(
+        &self,
+        limit: Duration,
+        port: u16,
+        protocol: Protocol,
+        server: SocketAddr,
+    ) -> io::Result<Connection> {
         let kind = if protocol == Protocol::Tcp { Type::STREAM } else { Type::DGRAM };
         let socket = self.run(|| Socket::new(Domain::for_address(server), kind, None))?;
         if port != 0 {
@@ -61,9 +72,9 @@ impl Host {
             socket.set_reuse_address(true)?;
             socket.bind(&self.at(family, port).into())?;
         }
-        socket.set_read_timeout(Some(TIMEOUT))?;
-        socket.set_write_timeout(Some(TIMEOUT))?;
-        socket.connect_timeout(&server.into(), TIMEOUT)?;
+        socket.set_read_timeout(Some(limit))?;
+        socket.set_write_timeout(Some(limit))?;
+        socket.connect_timeout(&server.into(), limit)?;
         Ok(Connection { socket, protocol })
     }
 
@@ -149,8 +160,13 @@ impl Connection {
 
     /// Asks who is at the other end.
     pub fn ask(&self) -> io::Result<Reply> {
-        self.socket.send(QUESTION)?;
+        self.question()?;
         self.reply()
+    }
+
+    /// Asks without waiting for the answer.
+    pub fn question(&self) -> io::Result<()> {
+        self.socket.send(QUESTION).map(drop)
     }
 
     /// Waits for the answer to a question.

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use crate::ACCEPTED;
 
 /// Each of Blixt's pods, and how often its container has restarted.
-fn lives(cluster: &Cluster) -> Vec<(String, Value)> {
+pub(crate) fn lives(cluster: &Cluster) -> Vec<(String, Value)> {
     let pods = cluster.list(Kind::POD, SYSTEM, "app=blixt").unwrap();
     let restarts = |pod: &Value| pod["status"]["containerStatuses"][0]["restartCount"].clone();
     pods.iter().map(|pod| (pod.name().to_owned(), restarts(pod))).collect()

@@ -9,6 +9,7 @@ mod backends;
 mod blixtctl;
 mod borrowing;
 mod deletion;
+mod failover;
 mod install;
 mod monitoring;
 mod networks;

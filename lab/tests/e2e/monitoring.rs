@@ -3,8 +3,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
-    io::{Read, Write},
-    net::TcpStream,
     process::Command,
 };
 
@@ -65,17 +63,10 @@ fn alerts() -> Vec<Value> {
 fn scrape(cluster: &Cluster) -> Result<Served> {
     let mut served = Served::new();
     for pod in cluster.list(Kind::POD, SYSTEM, "app=blixt")? {
-        let ports = pod.items("/spec/containers/0/ports");
-        let port = &ports.iter().find(|port| port["name"] == "metrics").unwrap()["containerPort"];
-        let address = format!("{}:{port}", pod.text("/status/podIP"));
-        let mut stream = cluster.network("cp").run(|| TcpStream::connect(&address))?;
-        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
-        let mut text = String::from("up 1\n");
-        stream.read_to_string(&mut text)?;
-
+        let text = format!("up 1\n{}", cluster.metrics(&pod)?);
         let component = pod.text("/metadata/labels/component");
         let job = format!("blixt-{component}");
-        let mut added = vec![["job", &job], ["instance", &address]];
+        let mut added = vec![["job", &job], ["instance", pod.name()]];
         if component == "dataplane" {
             added.push(["node", pod.text("/spec/nodeName")]);
         }

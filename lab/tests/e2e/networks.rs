@@ -7,15 +7,13 @@ use std::{env, io, net::SocketAddr};
 use blixt_lab::{
     cluster::{
         Cluster, Kind, Tenant,
-        manifest::{Manifest, PORT, gateway, routes, service},
+        manifest::{IDLE_PORT, Manifest, PORT, gateway, idle_pod, idle_service, routes},
     },
     eventually,
     net::{Family, Host},
 };
 use blixt_proto::model::Protocol::{self, Tcp, Udp};
 use serde_json::json;
-
-const TARGET: u16 = 3333;
 
 #[test]
 fn on_the_common_cluster() {
@@ -40,11 +38,9 @@ fn on_other_pod_networks() {
 
 pub(crate) fn every_client_reaches_every_backend(cluster: &Cluster) {
     let tenant = cluster.tenant_without_pool();
-    let host = |name, v4: &str, v6: &str| {
-        Host::new(name, cluster.network(name), [v4, v6].map(|it| it.parse().unwrap()))
-    };
-    let client = host("client", "10.99.0.100", "fd00:99::100");
-    let far = host("far", "10.98.0.2", "fd00:98::2");
+    let client = cluster.client_host();
+    let addresses = ["10.98.0.2", "fd00:98::2"].map(|it| it.parse().unwrap());
+    let far = Host::new("far", cluster.network("far"), addresses);
     let pods = [
         ("pod1", "node1", false),
         ("pod2", "node2", false),
@@ -55,8 +51,9 @@ pub(crate) fn every_client_reaches_every_backend(cluster: &Cluster) {
         [format!("{}-{}", v4, tenant.address(9)), format!("{}-{}", v6, tenant.address6(9))]
     };
     tenant.apply([tenant.pool(&range(tenant.address(1), tenant.address6(1)))]);
-    let idle_pods =
-        pods.into_iter().flat_map(|(name, node, on_host)| idle_pod(name, node, on_host));
+    let idle_pods = pods.into_iter().flat_map(|(name, node, on_host)| {
+        [idle_pod(name, node).with("spec.hostNetwork", on_host), idle_service(name)]
+    });
     let names = pods.map(|(name, ..)| name).into_iter().chain(["far"]);
     let gateways = names.flat_map(|name| [gateway(name)].into_iter().chain(routes(name, name)));
     tenant.apply(idle_pods.chain(outside(&far)).chain(gateways));
@@ -64,7 +61,7 @@ pub(crate) fn every_client_reaches_every_backend(cluster: &Cluster) {
     // Each address has an owner, so both nodes' pods cover the near and the distant case.
     let backends: Vec<_> =
         pods.iter().map(|(name, ..)| pod(cluster, &tenant, name)).chain([far]).collect();
-    let _servers: Vec<_> = backends.iter().map(|backend| backend.serve(TARGET)).collect();
+    let _servers: Vec<_> = backends.iter().map(|backend| backend.serve(IDLE_PORT)).collect();
     let mut failures = Vec::new();
     for backend in &backends {
         tenant.await_address(&backend.name);
@@ -102,39 +99,20 @@ fn exercise(client: &Host, protocol: Protocol, address: SocketAddr) -> io::Resul
     Ok(name)
 }
 
-fn service_of(name: &str) -> Manifest {
-    service(name).with("spec.ports.0.targetPort", TARGET).with("spec.ports.1.targetPort", TARGET)
-}
-
-fn idle_pod(name: &str, node: &str, on_host: bool) -> [Manifest; 2] {
-    let pod = Manifest::new(Kind::POD, name).with("metadata.labels.app", name).with(
-        "spec",
-        json!({
-            "nodeName": node,
-            "hostNetwork": on_host,
-            "terminationGracePeriodSeconds": 1,
-            "containers": [{"name": "idle", "image": "localhost/pause:lab"}],
-        }),
-    );
-    [pod, service_of(name)]
-}
-
 /// A Service whose endpoints are a host outside the cluster.
 fn outside(host: &Host) -> impl Iterator<Item = Manifest> {
     let slices = [(Family::V4, "IPv4"), (Family::V6, "IPv6")].map(|(family, kind)| {
-        let port = |name, protocol| json!({"name": name, "protocol": protocol, "port": TARGET});
+        let port = |name, protocol| json!({"name": name, "protocol": protocol, "port": IDLE_PORT});
         Manifest::new(Kind::ENDPOINT_SLICE, &kind.to_lowercase())
             .with("metadata.labels", json!({"kubernetes.io/service-name": host.name}))
             .with("addressType", kind)
             .with("ports", [port("tcp", "TCP"), port("udp", "UDP")])
-            .with("endpoints", [json!({"addresses": [host.at(family, TARGET).ip()]})])
+            .with("endpoints", [json!({"addresses": [host.at(family, IDLE_PORT).ip()]})])
     });
-    slices.into_iter().chain([service_of(&host.name).with("spec.selector", json!({}))])
+    slices.into_iter().chain([idle_service(&host.name).with("spec.selector", json!({}))])
 }
 
 fn pod(cluster: &Cluster, tenant: &Tenant, name: &str) -> Host {
     tenant.await_pods(name, 1);
-    let pod = tenant.get(Kind::POD, name).unwrap();
-    let address = |index| pod.text(&format!("/status/podIPs/{index}/ip")).parse().unwrap();
-    Host::new(name, cluster.pod_network(&pod), [0, 1].map(address))
+    cluster.pod_host(&tenant.get(Kind::POD, name).unwrap())
 }

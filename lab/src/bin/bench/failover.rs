@@ -1,0 +1,162 @@
+//! What losing the node that holds an address costs its clients.
+//!
+//! One real cluster of three nodes serves every system, with a backend on each node. A round opens
+//! connections, takes the holder off the link at the switch without telling it, and tries new
+//! connections until one is answered. Then it asks over those whose backend is on another node.
+
+use std::{
+    iter,
+    net::SocketAddr,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use blixt_lab::{
+    cluster::{
+        Backends, Cluster, Crowd, Cut, Fault, Tenant, ask_at_once,
+        manifest::{PORT, SERVICE_PORT, config, gateway, idle_service, routes},
+    },
+    eventually,
+};
+use blixt_proto::model::Protocol::Tcp;
+use serde_json::{Value, json};
+
+const NODES: [&str; 3] = ["node1", "node2", "node3"];
+const CONNECTIONS: usize = 1000;
+/// How often a new connection is tried. Each try runs beside the ones before.
+const INTERVAL: Duration = Duration::from_millis(5);
+/// Shorter than the second after which TCP would send its SYN again.
+const TRY: Duration = Duration::from_millis(500);
+const TRIES: usize = 2000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum System {
+    Direct,
+    Nat,
+    KubeProxy,
+}
+
+impl System {
+    const ALL: [Self; 3] = [Self::Direct, Self::Nat, Self::KubeProxy];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Direct => "blixt-direct",
+            Self::Nat => "blixt-nat",
+            Self::KubeProxy => "kube-proxy",
+        }
+    }
+
+    /// Makes it serve the Service `echo`, and returns where.
+    fn serve(self, tenant: &Tenant<'_>) -> SocketAddr {
+        let mode = match self {
+            Self::Direct => "Direct",
+            Self::Nat => "Nat",
+            Self::KubeProxy => {
+                let ip = tenant.address(200);
+                tenant.apply([idle_service("echo").with("spec.externalIPs", [ip])]);
+                return (ip, SERVICE_PORT).into();
+            }
+        };
+        let name = self.name();
+        tenant
+            .apply([config(name, json!({"forwarding": mode})), gateway(name).configured_by(name)]);
+        tenant.apply(routes(name, "echo"));
+        (tenant.await_address(name), PORT).into()
+    }
+}
+
+struct Round {
+    gap: Duration,
+    /// Connections whose backend lived.
+    living: u32,
+    survived: u32,
+}
+
+/// Prints a table, and returns its figures.
+pub(crate) fn run(rounds: u16) -> Result<Value> {
+    let cluster = Cluster::start(&[("NODES", "3")]);
+    cluster.call(&["install_blixt"]);
+    let tenant = cluster.tenant();
+    let frontends = System::ALL.map(|system| system.serve(&tenant));
+    let mut backends = Backends::new(&tenant, "echo");
+    backends.add(&NODES);
+
+    let mut results = System::ALL.map(|_| Vec::new());
+    for _ in 0..rounds {
+        for system in System::ALL {
+            let frontend = frontends[system as usize];
+            results[system as usize].push(round(&cluster, &backends, system, frontend)?);
+        }
+    }
+
+    println!("The holder's link is cut under {CONNECTIONS} connections: {rounds} rounds\n");
+    println!(
+        "{:<14}{:>30}{:>38}",
+        "system", "gap in ms: median (range)", "surviving, of those with a backend"
+    );
+    let mut figures = json!({});
+    for (system, mut rounds) in System::ALL.into_iter().zip(results) {
+        rounds.sort_by_key(|round| round.gap);
+        let [least, median, most] =
+            [0, rounds.len() / 2, rounds.len() - 1].map(|index| rounds[index].gap.as_millis());
+        let living: u32 = rounds.iter().map(|round| round.living).sum();
+        let survived: u32 = rounds.iter().map(|round| round.survived).sum();
+        let share = f64::from(survived) / f64::from(living);
+        let gap = format!("{median} ({least} to {most})");
+        let surviving = format!("{:.1}% ({survived} of {living})", share * 100.0);
+        println!("{:<14}{gap:>30}{surviving:>38}", system.name());
+        figures[system.name()] = json!({"gap_ms": median, "surviving_share": share});
+    }
+    println!(
+        "\nkube-proxy's address is moved by hand right after the cut, so its gap has no detection in it."
+    );
+    Ok(figures)
+}
+
+fn round(
+    cluster: &Cluster,
+    backends: &Backends<'_>,
+    system: System,
+    frontend: SocketAddr,
+) -> Result<Round> {
+    cluster.await_agents(NODES.len());
+    let by_hand = |node| (system == System::KubeProxy).then(|| hold(cluster, frontend, node));
+    let _first = by_hand(NODES[0]);
+    eventually("every pod is reached", || backends.are_reached(Tcp, frontend, ""));
+    let holder = cluster.resolve(frontend.ip(), &NODES)?;
+    let mut crowd = Crowd::open(cluster, iter::repeat_n((Tcp, frontend), CONNECTIONS));
+
+    let start = Instant::now();
+    let _cut = cluster.cut(holder, Cut::Silent);
+    let _second = by_hand(NODES[1]);
+    let gap = first_answer(cluster, frontend)? - start;
+
+    crowd.leave_out(backends, holder);
+    let living = u32::try_from(crowd.replies().count())?;
+    Ok(Round { gap, living, survived: living - u32::try_from(crowd.losses().len())? })
+}
+
+/// Gives a node the address, and tells the client as a gratuitous ARP would.
+fn hold<'a>(cluster: &'a Cluster, frontend: SocketAddr, node: &str) -> Fault<'a> {
+    let (network, ip) = (cluster.network(node), frontend.ip());
+    network.sh(&format!("ip address add {ip}/32 dev eth0"));
+    cluster.network("client").sh(&format!("ip neighbour flush to {ip}"));
+    Fault::until(move || _ = network.sh(&format!("ip address delete {ip}/32 dev eth0")))
+}
+
+fn first_answer(cluster: &Cluster, frontend: SocketAddr) -> Result<Instant> {
+    let (client, answered) = (cluster.client_host(), std::sync::OnceLock::new());
+    thread::scope(|scope| {
+        for _ in (0..TRIES).take_while(|_| answered.get().is_none()) {
+            scope.spawn(|| {
+                if ask_at_once(&client, Tcp, frontend, TRY).is_ok() {
+                    answered.get_or_init(Instant::now);
+                }
+            });
+            thread::sleep(INTERVAL);
+        }
+    });
+    answered.into_inner().with_context(|| format!("{frontend} did not come back"))
+}

@@ -1,0 +1,112 @@
+//! Faults. Each lasts until its guard is dropped.
+
+use std::{fs, process::Stdio, thread};
+
+use anyhow::ensure;
+
+use super::{Cluster, Object, init, output};
+use crate::eventually;
+
+/// The API server's port.
+pub const API_SERVER_PORT: u16 = 6443;
+
+/// Undoes a fault when it is dropped.
+#[must_use]
+pub struct Fault<'a>(Option<Box<dyn FnOnce() + 'a>>);
+
+impl<'a> Fault<'a> {
+    /// A fault that has been made, and that `undo` repairs.
+    pub fn until(undo: impl FnOnce() + 'a) -> Self {
+        Self(Some(Box::new(undo)))
+    }
+}
+
+impl Drop for Fault<'_> {
+    fn drop(&mut self) {
+        let undo = std::panic::AssertUnwindSafe(self.0.take().expect("it is dropped once"));
+        // A second panic would abort the other tests.
+        let undone = std::panic::catch_unwind(undo);
+        assert!(undone.is_ok() || thread::panicking(), "a fault was not undone");
+    }
+}
+
+/// How a node's link fails at the switch.
+#[derive(Clone, Copy, Debug)]
+pub enum Cut {
+    /// The port goes down, and the node loses its carrier.
+    Carrier,
+    /// The port stops forwarding, and nothing tells the node.
+    Silent,
+}
+
+impl Cluster {
+    /// Takes a node off the link.
+    pub fn cut(&self, node: &str, how: Cut) -> Fault<'_> {
+        let (switch, port) = (self.network("cp"), format!("ip link set {node}"));
+        let (cut, mend) = match how {
+            Cut::Carrier => ("down", "up"),
+            Cut::Silent => ("nomaster", "master br0"),
+        };
+        switch.sh(&format!("{port} {cut}"));
+        Fault::until(move || _ = switch.sh(&format!("{port} {mend}")))
+    }
+
+    /// Resets other hosts' connections to a TCP port of `host`, open ones too.
+    pub fn refuse(&self, host: &str, port: u16) -> Fault<'_> {
+        let (network, table) = (self.network(host), format!("table inet refuse{port}"));
+        network.sh(&format!(
+            "nft '{table} {{
+               chain input {{
+                 type filter hook input priority 0; iif != lo tcp dport {port} reject with tcp reset
+               }}
+               chain output {{
+                 type filter hook output priority 0; oif != lo tcp sport {port} tcp flags & rst == 0 drop
+               }}
+             }}'"
+        ));
+        Fault::until(move || _ = network.sh(&format!("nft delete {table}")))
+    }
+
+    /// Kills the API server. The one that replaces it has none of its watches.
+    pub fn kill_api_server(&self) -> Fault<'_> {
+        let pid = self.call(&["on", "cp", "pgrep", "-x", "kube-apiserver"]).trim().to_owned();
+        let process = format!("{}/root/proc/{pid}", init(&self.state, "cp"));
+        let words = fs::read_to_string(format!("{process}/cmdline")).expect("it runs");
+        self.signal("cp", &pid, "KILL");
+        Fault::until(move || {
+            let log = self.state.join("log/cp-kube-apiserver.log");
+            let log = fs::File::options().append(true).open(log).expect("its log");
+            let mut start = self.on("cp", "setsid");
+            start.arg("-f").args(words.split_terminator('\0')).current_dir(&self.state);
+            let started = start.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).status();
+            assert!(started.expect("it can be started").success());
+            eventually("the API server is ready", || {
+                let said = output(self.on("cp", "kubectl").args(["get", "--raw", "/readyz"]))?;
+                ensure!(said == "ok", "{said}");
+                Ok(())
+            });
+        })
+    }
+
+    /// Stops a pod's process in its tracks.
+    pub fn freeze(&self, pod: &Object) -> Fault<'_> {
+        let node = pod.text("/spec/nodeName").to_owned();
+        let pid = self.pid(pod).expect("the pod is running");
+        self.signal(&node, &pid, "STOP");
+        Fault::until(move || self.signal(&node, &pid, "CONT"))
+    }
+
+    /// Kills a pod's process if it has one, and has the pod replaced, which takes no back-off.
+    pub fn kill(&self, pod: &Object) {
+        if let Some(pid) = self.pid(pod) {
+            self.signal(pod.text("/spec/nodeName"), &pid, "KILL");
+        }
+        let namespace = pod.text("/metadata/namespace");
+        self.api.delete(super::Kind::POD, namespace, pod.name()).expect("it can be deleted");
+    }
+
+    /// The process may have ended by itself.
+    fn signal(&self, host: &str, pid: &str, signal: &str) {
+        output(self.on(host, "kill").args(["-s", signal, pid])).ok();
+    }
+}
