@@ -93,8 +93,13 @@ impl<const NODES: usize> Fleet<NODES> {
     pub(crate) fn settle(&self) {
         eventually("the agents agree", || {
             let statuses = self.agents.each_ref().map(Agent::status);
+            // Until its first snapshot, a restarted agent knows the others by their addresses.
             let owners = |status: &v1::Status| {
-                status.addresses.iter().map(|it| it.owner.clone()).collect::<Vec<_>>()
+                status
+                    .addresses
+                    .iter()
+                    .map(|it| it.owner.replace("10.99.0.1", "node"))
+                    .collect::<Vec<_>>()
             };
             for status in &statuses {
                 ensure!(status.peers.iter().all(|peer| peer.state == "up"), "{:?}", status.peers);
