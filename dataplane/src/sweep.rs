@@ -128,10 +128,6 @@ impl<'a> Sweep<'a> {
         if self.maps.flows.get(client)?.as_ref() != Some(flow) {
             return Ok(false);
         }
-        let reply = flow.translated.reversed();
-        if self.maps.replies.get(&reply)?.as_ref() == Some(client) {
-            self.maps.replies.remove(&reply)?;
-        }
-        self.maps.flows.remove(client).map(|()| true)
+        self.maps.remove_flow(client, flow).map(|()| true)
     }
 }

@@ -48,11 +48,11 @@ pub(crate) fn open(client: &Tuple, new: &Opening) -> Result<(), Reason> {
     }
     forget(client);
     let port = if is_handed {
-        shortage(&client.destination).map_or(Ok(client.source_port), Err)?
+        shortage(&client.destination, new.forwarding).map_or(Ok(client.source_port), Err)?
     } else {
-        Some(claim_port(client, new))
-            .filter(|port| *port != Port::new(0))
-            .ok_or_else(|| shortage(&client.destination).unwrap_or(Reason::PortsExhausted))?
+        Some(claim_port(client, new)).filter(|port| *port != Port::new(0)).ok_or_else(|| {
+            shortage(&client.destination, new.forwarding).unwrap_or(Reason::PortsExhausted)
+        })?
     };
     insert(client, new, port)?;
     // The node that holds a flow is the one that counts it.
@@ -71,10 +71,10 @@ pub(crate) fn confirm(client: &Tuple) {
 
 /// Why an address may not add to the table now.
 #[inline(never)]
-fn shortage(address: &Addr) -> Option<Reason> {
+fn shortage(address: &Addr, forwarding: Forwarding) -> Option<Reason> {
     let capacity = maps::settings().ok()?.flow_capacity;
     let free = i64::from(capacity) - i64::from(USAGE.get(&Addr::default())?.flows);
-    USAGE.get(address)?.shortage(free)
+    USAGE.get(address)?.shortage(free, forwarding)
 }
 
 /// Takes a source port toward the backend by entering it in `REPLIES`; port zero if none is found.
@@ -92,7 +92,7 @@ fn claim_port(client: &Tuple, new: &Opening) -> Port {
         hash: combine(settings.seed ^ high, low ^ u64::from(client.source_port.get()) << 48),
         client,
         now: new.now,
-        must_replace: shortage(&client.destination).is_some(),
+        must_replace: shortage(&client.destination, new.forwarding).is_some(),
         is_done: false,
     };
     kernel::repeat(PROBES, |probe| {

@@ -3,7 +3,7 @@
 use blixt_ebpf::{
     Mac, Tick,
     config::{Address, Backend, Forwarding},
-    flow::{Flow, Hop, Segment},
+    flow::{Flow, Hop, Segment, State},
     peer::Peer,
     report::Reason,
 };
@@ -49,7 +49,7 @@ fn to_backend(skb: Skb, packet: &mut Packet, address: &Address) -> Result<Verdic
     let (flow, backend) = match known(skb, packet, now) {
         Ok(found) => found,
         Err(unknown) => match open(skb, packet, address, now, unknown)? {
-            Start::Tracked => known(skb, packet, now)?,
+            Start::Tracked => find(packet)?,
             Start::Untracked { node } => return Ok(direct::hand(skb, packet, node)),
         },
     };
@@ -74,15 +74,24 @@ fn known(
     packet: &Packet,
     now: Tick,
 ) -> Result<(&'static mut Flow, &'static Backend), Reason> {
-    let flow = FLOWS.get_mut(&packet.tuple).ok_or(Reason::UnknownFlow)?;
+    let (flow, backend) = find(packet)?;
     // A SYN on a flow that is still open goes to its backend, which can tell a forgery.
-    if flow.is_expired(now) || packet.segment.opens() && flow.is_ending() {
-        return Err(Reason::UnknownFlow);
-    }
+    let is_over = flow.is_expired(now) || packet.segment.opens() && flow.is_ending();
+    let is_stuck = if flow.is_handed() {
+        !direct::can_hand(skb, packet, flow, backend)
+    } else {
+        // It was sent to a node that had died unnoticed, and has had no answer to lose.
+        flow.state() == State::Opening
+            && backend.node != 0
+            && PEERS.get(&backend.node).is_some_and(Peer::is_down)
+    };
+    if is_over || is_stuck { Err(Reason::UnknownFlow) } else { Ok((flow, backend)) }
+}
+
+#[inline(always)]
+fn find(packet: &Packet) -> Result<(&'static mut Flow, &'static Backend), Reason> {
+    let flow = FLOWS.get_mut(&packet.tuple).ok_or(Reason::UnknownFlow)?;
     let backend = BACKENDS.get(&flow.backend).ok_or(Reason::BackendGone)?;
-    if flow.is_handed() && !direct::can_hand(skb, packet, flow, backend) {
-        return Err(Reason::UnknownFlow);
-    }
     Ok((flow, backend))
 }
 
@@ -108,12 +117,12 @@ fn open(
     choose::admit(client, listener)?;
     let opens = packet.kind == Kind::Transport && packet.tcp().is_none_or(Segment::opens);
     if !opens {
+        // A reset would end a connection that another node may hold, while a loss only delays it.
+        if unknown == Reason::UnknownFlow && address.flags & Address::RECOVERING != 0 {
+            return Err(Reason::Recovering);
+        }
         if listener.forwarding != Forwarding::DIRECT || unknown == Reason::BackendGone {
             return Err(unknown);
-        }
-        // The wrong node would reset the connection, while a loss only delays it.
-        if address.flags & Address::RECOVERING != 0 {
-            return Err(Reason::Recovering);
         }
     }
     let key = choose::backend(client, listener).ok_or(Reason::NoBackend)?.get();
@@ -124,13 +133,10 @@ fn open(
     } else {
         Err(unknown)
     };
-    let is_down = || PEERS.get(&backend.node).is_some_and(Peer::is_down);
     match opened {
-        // With no endpoint left that is alive, a flow would not last to its next packet.
-        _ if forwarding == Forwarding::HANDED && (opened.is_err() || is_down()) => {
-            Ok(Start::Untracked { node: backend.node })
-        }
-        _ => opened.map(|()| Start::Tracked),
+        Ok(()) => Ok(Start::Tracked),
+        Err(_) if forwarding == Forwarding::HANDED => Ok(Start::Untracked { node: backend.node }),
+        Err(reason) => Err(reason),
     }
 }
 

@@ -379,11 +379,15 @@ impl Usage {
             && i64::from(self.unconfirmed) * 2 < free
     }
 
-    /// Why it may not.
+    /// Why it may not open a flow of this kind.
+    ///
+    /// Handed flows stop earlier. A forged ACK can confirm one, and they must leave room for the
+    /// flows that cannot do without an entry.
     #[inline]
-    pub fn shortage(&self, free: i64) -> Option<Reason> {
+    pub fn shortage(&self, free: i64, forwarding: Forwarding) -> Option<Reason> {
+        let is_past_handing = forwarding == Forwarding::HANDED && i64::from(self.flows) >= free * 2;
         let reason = if free > 0 { Reason::ShareFull } else { Reason::TableFull };
-        (!self.admits(free)).then_some(reason)
+        (is_past_handing || !self.admits(free)).then_some(reason)
     }
 }
 

@@ -139,7 +139,7 @@ impl Inquiry<'_> {
                 Err(fallback) => self.answer.fallback = fallback.meaning().into(),
             }
         }
-        let shortage = maps.usage_of(tuple.destination)?.shortage(maps.free_flows()?);
+        let shortage = maps.usage_of(tuple.destination)?.shortage(maps.free_flows()?, forwarding);
         Ok(match shortage {
             // Handing packets on needs no room.
             Some(shortage) if forwarding != Forwarding::HANDED => Fate::Stopped(shortage),

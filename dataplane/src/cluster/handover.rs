@@ -15,9 +15,10 @@ use std::{
 
 use anyhow::{Context, ensure};
 use blixt_ebpf::{
-    Addr, Port,
+    Addr, Port, Tick,
     config::Forwarding,
     flow::{Flow, State, Tuple},
+    header::UDP,
     sign::Key,
 };
 use blixt_proto::{
@@ -29,7 +30,11 @@ use blixt_proto::{
 };
 use futures::future::join_all;
 use prost::Message;
-use tokio::{sync::mpsc, time};
+use tokio::{
+    runtime::Handle,
+    sync::{Semaphore, mpsc},
+    time,
+};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
@@ -43,7 +48,8 @@ use crate::{
 /// The new owner announces after this long, whether or not every node has answered.
 const HEAD_START: Duration = Duration::from_millis(200);
 /// It gives up on a node, whose agent may be restarting, after this long.
-const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(RECENT_SECONDS as u64);
+const RECENT_SECONDS: u32 = 10;
 const PAUSE: Duration = Duration::from_millis(250);
 
 /// Addresses that this node has just claimed, and the nodes to ask about them.
@@ -51,6 +57,8 @@ pub(crate) struct Takeover {
     pub(crate) addresses: Vec<IpAddr>,
     pub(crate) holders: Vec<(u64, IpAddr)>,
     pub(crate) key: Key,
+    /// Whether a living owner hands them over. It opens flows until its clients have heard of us.
+    pub(crate) is_handed_over: bool,
 }
 
 pub(super) async fn take_over(agent: Arc<Agent>, takeover: Takeover) {
@@ -67,7 +75,8 @@ pub(super) async fn take_over(agent: Arc<Agent>, takeover: Takeover) {
             tracing::warn!(peer = %holder.1, error, "cannot learn a peer's flows, and will find them by hash");
         }
     };
-    let mut fetching = pin!(join_all(takeover.holders.iter().map(ask)));
+    let ask_all = || join_all(takeover.holders.iter().map(&ask));
+    let mut fetching = pin!(ask_all());
     let advance = async |phase| {
         if let Err(error) = agent.node.lock().await.advance(&takeover.addresses, phase).await {
             tracing::warn!(%error, "cannot announce");
@@ -76,6 +85,11 @@ pub(super) async fn take_over(agent: Arc<Agent>, takeover: Takeover) {
     if time::timeout(HEAD_START, &mut fetching).await.is_err() {
         advance(Phase::Recovering).await;
         fetching.await;
+    }
+    if takeover.is_handed_over {
+        advance(Phase::Recovering).await;
+        time::sleep(PAUSE).await;
+        ask_all().await;
     }
     advance(Phase::Settled).await;
 }
@@ -87,15 +101,22 @@ async fn fetch(
 ) -> anyhow::Result<()> {
     let nonce = RandomState::new().hash_one(());
     let addresses = takeover.addresses.iter().map(|ip| bytes_of((*ip).into())).collect();
-    let request = sign(&takeover.key, QUESTION, &FlowsWanted { addresses, nonce });
+    let request = sign(&takeover.key, QUESTION, &FlowsWanted { addresses, nonce, node });
     let mut client =
         HandoverClient::connect(format!("http://{}", SocketAddr::new(address, HEALTH_PORT)))
             .await?;
     let mut answers = client.list_held_flows(request).await?.into_inner();
+    // The holders may be under a flood, which must not take all the room here.
+    let mut unconfirmed_room = maps.free_flows()? / 4 / i64::try_from(takeover.holders.len())?;
     while let Some(answer) = answers.message().await? {
         let held: HeldFlows = verify(&takeover.key, ANSWER, &answer).context("a forged answer")?;
         ensure!((held.nonce, held.node) == (nonce, node), "an answer to another question");
-        held.flows.iter().try_for_each(|flow| adopt(maps, node, flow))?;
+        for flow in &held.flows {
+            unconfirmed_room -= i64::from(!flow.established);
+            if flow.established || unconfirmed_room >= 0 {
+                adopt(maps, node, flow)?;
+            }
+        }
     }
     Ok(())
 }
@@ -110,16 +131,30 @@ fn adopt(maps: &Maps, node: u64, held: &HeldFlow) -> anyhow::Result<()> {
     let frontend = plan::frontend_of(&tuple.frontend()).context("a malformed flow")?;
     let key = plan::backend_key(plan::listener_id(frontend), backend.0.with(backend.1));
     let now = kernel::now();
-    let is_held_here = maps.flows.get(&tuple)?.is_some_and(|flow| !flow.is_handed());
-    if let Some(entry) = maps.backends.get(&key)?.filter(|_| !is_held_here) {
-        let mut flow =
-            Flow::new(Tuple::new(protocol, client, backend), key, &entry, Forwarding::HANDED, now);
-        flow.node = node;
-        flow.confirm(held.sequence);
-        maps.flows.set(&tuple, &flow)?;
+    let Some(entry) = maps.backends.get(&key)? else { return Ok(()) };
+    if let Some(own) = maps.flows.get(&tuple)? {
+        // A datagram that came before this answer has opened a flow anew, which gives way.
+        let is_rival = protocol == UDP && own.silence(now) < Tick::PER_SECOND * RECENT_SECONDS;
+        let stays =
+            if is_rival { own.from_client.packets > held.packets } else { !own.is_handed() };
+        if stays {
+            return Ok(());
+        }
+        maps.remove_flow(&tuple, &own)?;
     }
+    let mut flow =
+        Flow::new(Tuple::new(protocol, client, backend), key, &entry, Forwarding::HANDED, now);
+    (flow.node, flow.from_client.packets) = (node, held.packets);
+    if held.established {
+        flow.confirm(held.sequence);
+    }
+    // With no room for it, the flow is found by its hash, and asking again would not help.
+    let _ = maps.flows.set(&tuple, &flow);
     Ok(())
 }
+
+/// Walks of the flow table at once. A request can be replayed, so this bounds what one can cost.
+static WALKS: Semaphore = Semaphore::const_new(8);
 
 pub(crate) struct Service(pub(crate) Arc<Agent>);
 
@@ -135,8 +170,8 @@ impl Handover for Service {
         let settings = maps.current_settings()?;
         // A node that stands alone has no key, and nobody to tell.
         let wanted = verify::<FlowsWanted>(&settings.key, QUESTION, request.get_ref())
-            .filter(|_| settings.key.is_set());
-        let FlowsWanted { addresses, nonce } =
+            .filter(|wanted| settings.key.is_set() && wanted.node == settings.node);
+        let FlowsWanted { addresses, nonce, .. } =
             wanted.ok_or_else(|| Status::unauthenticated("not signed with the cluster's key"))?;
         let mut in_use = HashSet::new();
         for address in addresses
@@ -149,7 +184,11 @@ impl Handover for Service {
         }
         let (answers, stream) = mpsc::channel(4);
         if !in_use.is_empty() {
+            let walk = WALKS
+                .try_acquire()
+                .map_err(|_| Status::unavailable("too many handovers at once"))?;
             tokio::task::spawn_blocking(move || {
+                let _walk = walk;
                 let answer = |page: io::Result<Vec<(Tuple, Flow)>>| {
                     let now = kernel::now();
                     let is_held = |(client, flow): &(Tuple, Flow)| {
@@ -170,7 +209,9 @@ impl Handover for Service {
                         &HeldFlows { nonce, node: settings.node, flows },
                     ))
                 };
-                maps.flows.pages().all(|page| answers.blocking_send(answer(page)).is_ok())
+                let send =
+                    |page| Handle::current().block_on(answers.send_timeout(answer(page), PATIENCE));
+                maps.flows.pages().all(|page| send(page).is_ok())
             });
         }
         Ok(Response::new(ReceiverStream::new(stream)))
@@ -186,6 +227,8 @@ fn encode(client: &Tuple, flow: &Flow) -> HeldFlow {
         frontend: socket(client.destination, client.destination_port),
         backend: socket(flow.translated.destination, flow.translated.destination_port),
         sequence: flow.from_client.sequence,
+        established: !flow.is_unconfirmed(),
+        packets: flow.from_client.packets,
     }
 }
 

@@ -54,21 +54,25 @@ impl Liveness {
     pub(super) fn count_round(&mut self) {
         if self.misses >= if self.health == Health::Unknown { FIRST_MISSES } else { MISSES } {
             // A late answer to any of them says nothing about now.
-            *self = Self {
-                health: Health::Down,
-                sent: self.sent,
-                answered: self.sent,
-                ..Self::default()
-            };
+            self.listen_again();
+            self.health = Health::Down;
         }
-        self.misses += 1;
+        self.misses = self.misses.saturating_add(1);
     }
 
-    /// Gives a peer that is down a new chance, as when this node's own link has come back.
+    /// Forgets what was heard, as is due when this node's own link has come back.
     pub(super) fn listen_again(&mut self) {
-        if self.health == Health::Down {
-            (self.health, self.misses) = (Health::Unknown, 0);
-        }
+        *self = Self { sent: self.sent, answered: self.sent, ..Self::default() };
+    }
+
+    /// Whether the last probe has had no answer.
+    pub(super) fn has_missed(&self) -> bool {
+        self.misses > 0
+    }
+
+    /// Whether it is up, and has answered every probe but the one just sent.
+    pub(crate) fn is_answering(&self) -> bool {
+        self.health == Health::Up && self.misses <= 1
     }
 
     /// The nonce and the page for the next probe.

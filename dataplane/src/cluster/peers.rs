@@ -71,6 +71,8 @@ pub(crate) struct Peers {
     round: u64,
     /// Whether anything that an election depends on has changed since the last.
     pub(crate) has_news: bool,
+    /// Whether a peer has come back since the last election. It may have announced our addresses.
+    pub(crate) has_returner: bool,
 }
 
 impl Peers {
@@ -88,6 +90,7 @@ impl Peers {
             published: Vec::new(),
             round: 0,
             has_news: true,
+            has_returner: false,
         })
     }
 
@@ -153,6 +156,10 @@ impl Peers {
     /// The next round of probes. With `is_urgent`, every peer gets one.
     pub(super) fn round(&mut self, is_urgent: bool) -> io::Result<Vec<(IpAddr, Message)>> {
         self.round += 1;
+        // When an owner falls silent, it matters whether the others have too.
+        let is_failing =
+            |it: &Member| !it.liveness.stance.claims.is_empty() && it.liveness.has_missed();
+        let is_urgent = is_urgent || self.members.values().any(is_failing);
         let mut probes = Vec::new();
         for (id, member) in &mut self.members {
             let Liveness { health, stance, .. } = &member.liveness;
@@ -211,6 +218,7 @@ impl Peers {
         self.has_news |= member.liveness.summary() != before;
         if before.0 != Health::Up && member.liveness.health == Health::Up {
             tracing::info!(peer = member.label(), "a peer is up");
+            self.has_returner |= before.0 == Health::Down;
         }
         Ok(has_more.then(|| question(self.id, &self.key, probe.answerer, member)))
     }

@@ -5,6 +5,7 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use anyhow::Context;
 use blixt_ebpf::peer::PORT;
 use bytemuck::Zeroable;
+use nix::sys::socket::{setsockopt, sockopt};
 use tokio::{net::UdpSocket, sync::mpsc, time};
 
 use super::{
@@ -24,8 +25,9 @@ pub(crate) async fn run(
     let socket = UdpSocket::bind((agent.options.listen_ip(), 0))
         .await
         .context("cannot open a socket for probes")?;
-    // Room for every peer's answer, where the kernel allows that much.
-    socket2::SockRef::from(&socket).set_recv_buffer_size(8 << 20)?;
+    // A round's answers come at once, and more than the kernel's usual limit has room for.
+    setsockopt(&socket, sockopt::RcvBufForce, &(16 << 20))
+        .context("cannot size the probes' socket")?;
     let mut rounds = time::interval(ROUND);
     rounds.set_missed_tick_behavior(time::MissedTickBehavior::Delay);
     loop {

@@ -61,7 +61,7 @@ impl Stance {
             match u8::try_from(entry.prefix_length) {
                 Ok(0) => self.claims.extend([(address, entry.epoch)]),
                 length => {
-                    self.links.extend(length.ok().and_then(|it| IpNet::new(address, it).ok()))
+                    self.links.extend(length.ok().and_then(|it| IpNet::new(address, it).ok()));
                 }
             }
         }

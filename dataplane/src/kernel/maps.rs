@@ -105,6 +105,15 @@ impl Maps {
         Ok(self.usage.get(&address)?.unwrap_or_default())
     }
 
+    /// Removes a flow, and its entry in `REPLIES` unless another flow has that by now.
+    pub(crate) fn remove_flow(&self, client: &Tuple, flow: &Flow) -> io::Result<()> {
+        let reply = flow.translated.reversed();
+        if self.replies.get(&reply)?.as_ref() == Some(client) {
+            self.replies.remove(&reply)?;
+        }
+        self.flows.remove(client)
+    }
+
     /// The entries left in `FLOWS`.
     pub fn free_flows(&self) -> io::Result<i64> {
         Ok(i64::from(self.flows.capacity()) - i64::from(self.usage_of(Addr::default())?.flows))

@@ -123,15 +123,19 @@ struct View<'a> {
 impl<'a> View<'a> {
     fn new(me: Candidate<'a>, peers: &'a Peers) -> Self {
         let (living, is_listening) = (peers.living(), peers.is_listening());
-        let has_majority = !is_listening && 2 * (living.len() + 1) > peers.members.len() + 1;
+        let answering = peers.members.values().filter(|it| it.liveness.is_answering()).count();
+        let has_majority = 2 * (answering + 1) > peers.members.len() + 1;
         Self { me, living, is_listening, has_majority }
     }
 }
 
 impl Node {
-    /// Whether this node needs to know at once when any other dies.
+    /// Whether this node needs to know at once when any other dies: as an owner, or to choose the
+    /// same backends as the owner that hands it flows.
     pub(crate) fn has_stake(&self) -> bool {
-        !self.claims.own.is_empty() || !self.claims.vacant.is_empty()
+        !self.claims.own.is_empty()
+            || !self.claims.vacant.is_empty()
+            || self.settings.has_served_direct != 0
     }
 
     pub(super) fn stance(&self) -> Stance {
@@ -150,6 +154,7 @@ impl Node {
     /// Claims the addresses that fall to this node, and gives up those that no longer do.
     pub(crate) async fn elect(&mut self) -> io::Result<()> {
         self.peers.has_news = false;
+        let has_returner = mem::take(&mut self.peers.has_returner);
         let stance = self.stance();
         let me =
             Candidate { id: self.peers.id, is_excluded: self.peers.is_excluded, stance: &stance };
@@ -174,18 +179,25 @@ impl Node {
         if !addresses.is_empty() {
             let holders =
                 view.living.iter().map(|peer| (peer.id, self.peers.members[&peer.id].address()));
+            let has_living_owner =
+                |ip: &IpAddr| election::owner(*ip, view.living.iter().copied()).is_some();
+            let is_handed_over = addresses.iter().any(has_living_owner);
             // Nobody takes it only while the agent is stopping.
             let _ = self.takeovers.send(Takeover {
                 addresses,
                 holders: holders.collect(),
                 key: self.peers.key,
+                is_handed_over,
             });
         }
-        // Clients may have heard a rival last, both while it claims and when it has just given up.
-        let contested = changed.iter().filter(|ip| {
-            [&before, after].iter().any(|it| it.get(ip).is_some_and(|it| it.is_contested))
-        });
-        contested.for_each(|ip| self.addresses.announce_anew(*ip));
+        // Clients may have heard a rival last: while it claims, when it has just given up, and when
+        // it has come back and given up before this node could hear its claim.
+        let was_contested = |ip| before.get(ip).is_some_and(|claim| claim.is_contested);
+        for (ip, claim) in after {
+            if has_returner || claim.is_contested != was_contested(ip) {
+                self.addresses.announce_anew(*ip);
+            }
+        }
         self.sync_addresses(changed).await?;
         self.peers.publish(&self.stance())
     }

@@ -168,8 +168,9 @@ fn changing_the_mode_and_restarting_agents_leave_flows_alone() {
     let mut fleet = serving();
     let client = fleet.network.client.clone();
     let serve = |fleet: &Fleet<2>, mode| {
-        fleet
-            .serve([0, 1].map(|vip| fleet.to(mode, vip, &[&fleet.pods[usize::from(vip)]])).concat())
+        fleet.serve(
+            [0, 1].map(|vip| fleet.to(mode, vip, &[&fleet.pods[usize::from(vip)]])).concat(),
+        );
     };
     for mode in [Nat, Direct] {
         under_load(&client, &[0, 1], true, |next_round| {
@@ -194,7 +195,9 @@ fn flows_stay_with_a_draining_endpoint_and_end_with_a_removed_one() {
         .map(|(protocol, to)| fleet.network.far.connect(protocol, to).unwrap())
         .collect();
     let assert_reach = |pod: usize| {
-        connections.iter().for_each(|it| assert_eq!(it.ask().unwrap().name, fleet.pods[pod].name))
+        for connection in &connections {
+            assert_eq!(connection.ask().unwrap().name, fleet.pods[pod].name);
+        }
     };
     assert_reach(1);
     let mut listeners = fleet.to(Direct, 1, &[&fleet.pods[0], &fleet.pods[1]]);

@@ -190,9 +190,6 @@ fn a_node_that_returns_takes_no_live_address<const NODES: usize>(loses_carrier: 
     open(client, 1);
     let heirs = fail(&fleet, client, loses_carrier).map(|heir| [heir]);
     let flows = open(client, 5);
-    wait_until("the first node has given up on the others", || {
-        fleet.agents[0].status().peers.iter().all(|peer| peer.state == "down")
-    });
     fleet.mend(0);
     fleet.settle();
     assert_owners_stay(|ip| fleet.announcers(ip), [&heirs[0], &heirs[1]]);
@@ -225,6 +222,41 @@ fn after_a_partition_of_three_nodes_one_owner_remains() {
 #[test]
 fn after_a_partition_of_two_nodes_the_one_that_served_remains() {
     a_node_that_returns_takes_no_live_address::<2>(false);
+}
+
+#[test]
+fn a_bystander_that_is_cut_off_takes_no_live_address() {
+    let fleet = serving::<3>(Nat);
+    for bystander in [1, 2] {
+        fleet.cut(bystander, false);
+        wait_until("it claims", || {
+            addresses().iter().all(|ip| fleet.announcers(*ip).contains(&bystander))
+        });
+        fleet.mend(bystander);
+        fleet.settle();
+        assert_eq!(addresses().map(|ip| fleet.announcers(ip)), [[0], [0]]);
+    }
+}
+
+#[test]
+fn a_handover_under_load_loses_no_flow() {
+    let fleet = serving::<2>(Nat);
+    let mut config = fleet.config(fleet.to(Nat, 0, &fleet.pods.each_ref()));
+    config.cluster.peers.get_mut("node1").unwrap().excluded = true;
+    let (address, mut connections) = (Family::V4.vip(0, PORT), Vec::new());
+    thread::scope(|scope| {
+        let handover = scope.spawn(|| fleet.configure(&config));
+        while connections.len() < 400
+            && !(handover.is_finished() && fleet.announcers(address.ip()) == [1])
+        {
+            let connection = fleet.network.client.connect(Tcp, address).unwrap();
+            connections.push((connection.ask().unwrap(), connection));
+        }
+    });
+    await_neighbour(&fleet, &fleet.network.client, address.ip(), 1);
+    for (first, connection) in connections {
+        assert_eq!(connection.ask().unwrap(), first);
+    }
 }
 
 #[test]

@@ -108,7 +108,7 @@ fn an_endpoint_that_is_named_before_its_pod_has_a_device_is_found() {
         await_reach(&lab.network.client, 0, &pod);
 
         let is_hooked = || lab.agent.status().attachments.iter().any(|it| it.device == pod.name);
-        wait_until("its device is hooked", || is_hooked());
+        wait_until("its device is hooked", is_hooked);
         let pin = lab
             .agent
             .pins_from_outside()
