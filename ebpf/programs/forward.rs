@@ -1,7 +1,7 @@
 //! Sending a packet on its way.
 
 use blixt_ebpf::{
-    Tick,
+    Addr, Tick,
     config::Path,
     flow::{Flow, Tuple},
     host::{self, Slip},
@@ -32,6 +32,7 @@ pub(crate) fn to_backend(skb: Skb, packet: &mut Packet, to: &Tuple, path: &Path)
         return Reason::NoRoute.into();
     }
     match prepare(skb, packet, to, path.ifindex, || path.mtu) {
+        Ok(Exit::Link) if path.next_hop == Addr::default() => skb::redirect_routed(path.ifindex),
         Ok(Exit::Link) => skb::redirect_to(path.ifindex, path.next_hop),
         Ok(Exit::Taken) => {}
         Err(reason) => return reason.into(),

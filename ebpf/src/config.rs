@@ -161,7 +161,8 @@ pub struct Path {
     pub ifindex: u32,
     /// The largest IP packet that it carries.
     pub mtu: u32,
-    /// The gateway, or the backend itself.
+    /// The gateway, or the backend itself. Zero on a tunnel, where each packet needs the kernel's
+    /// own route: one with no fixed remote end, such as Calico's `tunl0`, takes it from there.
     pub next_hop: Addr,
     /// The source address that brings replies back by the same device.
     pub source: Addr,

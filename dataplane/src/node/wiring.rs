@@ -154,12 +154,14 @@ impl Wiring {
                 if !self.devices.contains_key(&ifindex) {
                     self.survey().await?;
                 }
-                let device_mtu = self.devices.get(&ifindex).context("its device is gone")?.mtu;
+                let &Device { mtu: device_mtu, mac, .. } =
+                    self.devices.get(&ifindex).context("its device is gone")?;
                 self.programs_for(ifindex)
                     .into_iter()
                     .try_for_each(|hook| self.hooks.attach(hook))?;
                 let mtu = mtu.map_or(device_mtu, |mtu| mtu.min(device_mtu));
-                Ok(Path { ifindex, mtu, next_hop: next_hop.into(), source: source.into() })
+                let next_hop = mac.map_or(Zeroable::zeroed(), |_| next_hop.into());
+                Ok(Path { ifindex, mtu, next_hop, source: source.into() })
             }
         }
     }
