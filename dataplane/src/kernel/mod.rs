@@ -4,6 +4,8 @@ mod hooks;
 mod maps;
 mod pins;
 mod resize;
+#[cfg(test)]
+mod stack;
 mod table;
 
 use anyhow::Context;
