@@ -9,6 +9,10 @@ set -euo pipefail
 here=$(realpath "$(dirname "$0")")
 # shellcheck source=lab/vm/machine.sh
 . "$here/machine.sh"
+
+# Hardening is costly here. With random addresses, QEMU translates each process's code anew.
+QUICK='norandmaps mitigations=off init_on_alloc=0'
+
 (($#)) || die "usage: run.sh COMMAND..."
 "$here/setup.sh"
 
@@ -33,6 +37,7 @@ mount --bind ${VM@Q}/lib/modules /lib/modules
 # Namespaces get their bridge-nf sysctls from this module, which nothing loads on demand.
 modprobe br_netfilter
 ip link set lo up
+stty -opost
 echo "Linux \$(uname -r)"
 cd ${PWD@Q} && ${*@Q}
 echo \$? >/job/status
@@ -44,9 +49,9 @@ END
 timeout --foreground "${VM_TIMEOUT:-3600}" "$QEMU" -nodefaults -nic none -display none -no-reboot \
   -accel tcg -machine "$MACHINE" -cpu "$CPU" -icount shift=0 -m 4G -serial stdio \
   -kernel "$VM/kernel" -initrd "$job/initramfs" \
-  -append "console=$CONSOLE loglevel=3 panic=-1 oops=panic mitigations=off" \
+  -append "console=$CONSOLE loglevel=3 panic=-1 oops=panic $QUICK" \
   -virtfs local,mount_tag=machine,path=/,security_model=none,readonly=on,multidevs=remap \
-  -virtfs "local,mount_tag=job,path=$job,security_model=none" </dev/null | sed -u 's/\r$//' ||
+  -virtfs "local,mount_tag=job,path=$job,security_model=none" </dev/null ||
   die "QEMU failed, or ran out of time"
 [[ -s $job/status ]] || die "the guest stopped before its command ended"
 exit "$(<"$job/status")"

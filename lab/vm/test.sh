@@ -9,13 +9,15 @@ set -euo pipefail
 # Each test waits for the verifier, which is slow under emulation. So these are the ones whose
 # outcome depends most on the kernel.
 AGENT_TESTS=(
-  tables::
+  tables::every_program_is_far_from_the_verifiers_limit
+  tables::requests_and_replies_are_translated
+  tables::icmp_errors
+  tables::tcp_without_a_listener
   networks::routed_with_offloads
   networks::bridge_without_offloads
   networks::vxlan_with_offloads
   packets::a_datagram_that_may_be_fragmented
   restarts::restarts_lose_nothing_with_tcx_where_there_is_one
-  restarts::cleanup
 )
 
 # run_tests NAME [FILTER...]: runs the newest build of a test binary.
