@@ -60,6 +60,7 @@ new_host() {
     exec env -i PATH="$PATH" setsid unshare --mount --uts --ipc --net --pid --cgroup \
       --fork --mount-proc bash -c 'sleep inf & wait'
   ) </dev/null &>"log/$1-init.log" &
+  disown
   await pgrep -P $! -x bash
   pgrep -P $! >"$1.pid"
   await pgrep -P "$(<"$1.pid")" -x sleep

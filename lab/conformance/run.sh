@@ -10,7 +10,7 @@ export CGO_ENABLED=0
 
 # Everything is compiled first, so that the lab does not compete with the compiler.
 go test ./summary
-go test -c -o /dev/null .
+go test -vet=off -c -o /dev/null .
 
 trap '../cluster/down.sh "$STATE"' EXIT
 trap 'exit 130' INT TERM
@@ -27,5 +27,6 @@ spec: {addresses: [10.99.0.200-10.99.0.240]}
 END
 
 {
-  go test -json -count 1 -timeout 20m -exec "$STATE/run on client" . -args "$@" || describe_blixt >&2
+  go test -json -vet=off -count 1 -timeout 20m -exec "$STATE/run on client" . -args "$@" ||
+    describe_blixt >&2
 } | go run ./summary

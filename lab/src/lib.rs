@@ -3,8 +3,8 @@
 //! Everything here lives in network namespaces with no link to the machine's own network.
 
 pub mod cluster;
-pub mod net;
 mod namespace;
+pub mod net;
 mod wait;
 
 pub use namespace::Namespace;
