@@ -12,13 +12,14 @@ fn main() -> aya_build::Result<()> {
     unsafe {
         env::set_var("RUSTC_BOOTSTRAP", "1");
     }
-    // Without rustup the name is not used.
-    let toolchain = env::var("RUSTUP_TOOLCHAIN").unwrap_or_else(|_| "stable".into());
+    // The one that the set-up has prepared, also when `cargo install` runs another outside the checkout.
+    let pinned = include_str!("../rust-toolchain.toml").split('"').nth(1);
+    let toolchain = pinned.expect("the file names a channel");
     let programs = Package {
         name: "blixt-ebpf",
         root_dir: "../ebpf",
         features: &["programs"],
         ..Package::default()
     };
-    aya_build::build_ebpf([programs], Toolchain::Custom(&toolchain))
+    aya_build::build_ebpf([programs], Toolchain::Custom(toolchain))
 }

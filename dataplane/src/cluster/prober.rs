@@ -41,6 +41,7 @@ pub(crate) async fn run(
         };
         let mut node = agent.node.lock().await;
         if node.is_uninstalled {
+            drop(node);
             return std::future::pending().await;
         }
         // Answers first, so that no peer is judged on a probe whose answer is waiting here.

@@ -16,6 +16,8 @@ use crate::cluster::{
 
 /// A node waits this long for each node before it, whose agent may be away, to claim an address.
 const TURN: Duration = Duration::from_millis(250);
+/// For an address that nobody has had, there is no hurry, and the others may not know of it yet.
+const FIRST_TURN: Duration = Duration::from_secs(2);
 /// It waits no longer than for this many.
 const MOST_TURNS: u32 = 8;
 
@@ -41,6 +43,8 @@ pub(crate) struct Claims {
     own: BTreeMap<IpAddr, Claim>,
     /// Addresses that this node could take, and since when.
     vacant: BTreeMap<IpAddr, Instant>,
+    /// Addresses that have been seen with an owner.
+    placed: BTreeSet<IpAddr>,
     /// The highest epoch heard of.
     highest: u32,
 }
@@ -70,7 +74,12 @@ impl Claims {
         let epochs = view.living.iter().flat_map(|peer| peer.stance.claims.values());
         self.highest = epochs.copied().fold(self.highest, u32::max);
         let (before, was_vacant) = (mem::take(&mut self.own), mem::take(&mut self.vacant));
+        let was_placed = mem::take(&mut self.placed);
         for address in addresses {
+            let is_claimed = |node: &Candidate| node.stance.claims.contains_key(&address);
+            if was_placed.contains(&address) || view.living.iter().any(is_claimed) {
+                self.placed.insert(address);
+            }
             match election::decide(address, view.me, &view.living) {
                 Decision::Leave => {}
                 Decision::Keep { is_contested } => {
@@ -91,7 +100,8 @@ impl Claims {
 
     fn contend(&mut self, address: IpAddr, rank: usize, since: Instant, view: &View) {
         let turns = u32::try_from(rank).map_or(MOST_TURNS, |rank| rank.min(MOST_TURNS));
-        if view.is_listening || since.elapsed() < TURN * turns {
+        let turn = if self.placed.contains(&address) { TURN } else { FIRST_TURN };
+        if view.is_listening || since.elapsed() < turn * turns {
             self.vacant.insert(address, since);
             return;
         }

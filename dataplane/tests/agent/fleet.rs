@@ -1,6 +1,6 @@
 //! Several agents that know of each other, with no control plane between them.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, thread};
 
 use anyhow::{Context, ensure};
 use blixt_lab::{
@@ -66,9 +66,11 @@ impl<const NODES: usize> Fleet<NODES> {
 
     /// Configures every agent, and waits until they all hear each other and agree on the owners.
     pub(crate) fn configure(&self, config: &Config) {
-        for agent in &self.agents {
-            agent.configure(config).unwrap();
-        }
+        thread::scope(|scope| {
+            for agent in &self.agents {
+                scope.spawn(|| agent.configure(config).unwrap());
+            }
+        });
         self.settle();
     }
 
