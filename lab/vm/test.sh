@@ -18,6 +18,7 @@ AGENT_TESTS=(
   networks::vxlan_with_offloads
   packets::a_datagram_that_may_be_fragmented
   restarts::restarts_lose_nothing_with_tcx_where_there_is_one
+  direct::a_nodes_rules_for_its_pods_see_the_client
 )
 
 # run_tests NAME [FILTER...]: runs the newest build of a test binary.
