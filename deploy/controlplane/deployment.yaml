@@ -19,16 +19,14 @@ spec:
       tolerations:
         - {key: CriticalAddonsOnly, operator: Exists}
         - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
-      # Preferred only, so that a cluster of one node can run both, and can roll them.
-      affinity:
-        podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels: {app: blixt, component: controlplane}
-                matchLabelKeys: [pod-template-hash]
+      # A preference, so that one node can run both. Anti-affinity would count terminating pods too.
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app: blixt, component: controlplane}
+          matchLabelKeys: [pod-template-hash]
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

@@ -144,8 +144,10 @@ fn a_direct_listener_says_why_a_flow_falls_back_to_nat() {
     let (near, remote, backends) = (V4.vip(1, 80), V4.vip(2, 80), rig.backends(V4));
     let client = &rig.network.client;
     // The second pod's node runs no agent, so only the first pod can be reached directly.
-    for (vip, backend, mode) in [(near, backends[0], "direct"), (remote, backends[1], "nat")] {
-        rig.run(&format!("set tcp {vip} {backend} --announce --forwarding Direct")).text();
+    for (vip, backend, node, mode) in
+        [(near, backends[0], "node1", "direct"), (remote, backends[1], "node2", "nat")]
+    {
+        rig.run(&format!("set tcp {vip} {backend}@{node} --announce --forwarding Direct")).text();
         let connection = client.connect(Tcp, vip).unwrap();
         let is_direct = connection.ask().unwrap().peer == connection.address();
         assert_eq!(is_direct, mode == "direct");

@@ -1,10 +1,15 @@
 //! Faults. Each lasts until its guard is dropped.
 
-use std::{fs, process::Stdio, thread};
+use std::{
+    fs,
+    panic::{self, AssertUnwindSafe},
+    process::Stdio,
+    thread,
+};
 
 use anyhow::ensure;
 
-use super::{Cluster, Object, init, output};
+use super::{Cluster, Kind, Object, init, output};
 use crate::eventually;
 
 /// The API server's port.
@@ -23,9 +28,9 @@ impl<'a> Fault<'a> {
 
 impl Drop for Fault<'_> {
     fn drop(&mut self) {
-        let undo = std::panic::AssertUnwindSafe(self.0.take().expect("it is dropped once"));
+        let undo = AssertUnwindSafe(self.0.take().expect("it is dropped once"));
         // A second panic would abort the other tests.
-        let undone = std::panic::catch_unwind(undo);
+        let undone = panic::catch_unwind(undo);
         assert!(undone.is_ok() || thread::panicking(), "a fault was not undone");
     }
 }
@@ -102,7 +107,7 @@ impl Cluster {
             self.signal(pod.text("/spec/nodeName"), &pid, "KILL");
         }
         let namespace = pod.text("/metadata/namespace");
-        self.api.delete(super::Kind::POD, namespace, pod.name()).expect("it can be deleted");
+        self.api.delete(Kind::POD, namespace, pod.name()).expect("it can be deleted");
     }
 
     /// The process may have ended by itself.

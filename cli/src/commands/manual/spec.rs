@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use blixt_proto::{
-    model::{self, BackendGroup, Frontend, Listener, Origin, Policy, Protocol},
+    model::{self, BackendGroup, Endpoint, Frontend, Listener, Origin, Policy, Protocol},
     v1,
 };
 use ipnet::IpNet;
@@ -24,14 +24,14 @@ pub(crate) struct Spec {
     #[arg(value_name = "ADDRESS", value_parser = filter::socket)]
     #[serde(deserialize_with = "socket")]
     frontend: SocketAddr,
-    /// Where flows go, each as IP:PORT or IP:PORT=WEIGHT. With none, every flow is refused.
+    /// Where flows go, each as `IP:PORT[@NODE][=WEIGHT]`. With none, every flow is refused.
     #[arg(value_name = "BACKEND", value_parser = backend)]
     backends: Vec<Backend>,
     /// Answer ARP or NDP for the address from this node.
     #[arg(long)]
     #[serde(default)]
     announce: bool,
-    /// How flows reach their backends.
+    /// How flows reach their backends. Direct needs each backend's node.
     #[arg(long, value_name = "MODE", default_value = "Nat", ignore_case = true)]
     #[serde(default)]
     forwarding: Forwarding,
@@ -49,11 +49,13 @@ pub(crate) struct Spec {
     idle_timeout: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a backend such as {address: \"10.0.0.1:80\"}")]
 struct Backend {
     #[serde(deserialize_with = "socket")]
     address: SocketAddr,
+    #[serde(default)]
+    node: String,
     weight: Option<u16>,
 }
 
@@ -104,19 +106,19 @@ impl Spec {
 /// The model weighs groups, so backends of one weight form a group that weighs their sum.
 fn groups(backends: &[Backend]) -> Result<Vec<BackendGroup>> {
     let mut weights = BTreeMap::new();
-    for Backend { address, weight } in backends {
-        let repeated = weights.insert(*address, weight.unwrap_or(1)).is_some();
+    for Backend { address, node, weight } in backends {
+        let repeated = weights.insert(*address, (node.clone(), weight.unwrap_or(1))).is_some();
         ensure!(!repeated, "backend {address} is named twice: give it a weight instead");
     }
     let mut groups = BTreeMap::new();
-    for (address, weight) in weights {
+    for (address, (node, weight)) in weights {
         let group = groups.entry(weight).or_insert_with(|| BackendGroup {
             name: format!("weight-{weight}"),
             weight: 0,
             endpoints: Vec::new(),
         });
         group.weight = group.weight.saturating_add(weight.into());
-        group.endpoints.push(address.into());
+        group.endpoints.push(Endpoint { node, ..address.into() });
     }
     Ok(groups.into_values().collect())
 }
@@ -124,7 +126,12 @@ fn groups(backends: &[Backend]) -> Result<Vec<BackendGroup>> {
 fn backend(text: &str) -> Result<Backend> {
     let (address, weight) = text.split_once('=').map_or((text, None), |(a, w)| (a, Some(w)));
     let weight = weight.map(|it| it.parse().ok().context("expected a weight from 0 to 65535"));
-    Ok(Backend { address: filter::socket(address)?, weight: weight.transpose()? })
+    let (address, node) = address.split_once('@').unwrap_or((address, ""));
+    Ok(Backend {
+        address: filter::socket(address)?,
+        node: node.into(),
+        weight: weight.transpose()?,
+    })
 }
 
 fn idle_seconds(text: &str) -> Result<u32> {

@@ -7,6 +7,7 @@
 use std::{
     iter,
     net::SocketAddr,
+    sync::OnceLock,
     thread,
     time::{Duration, Instant},
 };
@@ -147,7 +148,7 @@ fn hold<'a>(cluster: &'a Cluster, frontend: SocketAddr, node: &str) -> Fault<'a>
 }
 
 fn first_answer(cluster: &Cluster, frontend: SocketAddr) -> Result<Instant> {
-    let (client, answered) = (cluster.client_host(), std::sync::OnceLock::new());
+    let (client, answered) = (cluster.client_host(), OnceLock::new());
     thread::scope(|scope| {
         for _ in (0..TRIES).take_while(|_| answered.get().is_none()) {
             scope.spawn(|| {

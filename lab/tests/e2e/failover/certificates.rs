@@ -95,7 +95,9 @@ fn secrets_come_back_and_the_authority_rotates_without_a_gap_or_a_restart() {
         update_files(cluster, &agents[0]);
         reconnect(cluster, &agents);
 
-        agents.iter().for_each(|agent| update_files(cluster, agent));
+        for agent in &agents {
+            update_files(cluster, agent);
+        }
         kubectl(&["patch", "secret", "blixt-ca", "-p", r#"{"data": {"previous.until": null}}"#]);
         await_authorities(cluster, 1);
         update_files(cluster, &agents[0]);

@@ -10,7 +10,9 @@ use std::{
 
 use anyhow::{Result, ensure};
 use blixt_lab::{
-    cluster::{API_SERVER_PORT, Backends, Cluster, Cut, Fault, Kind, Tenant, manifest::routes},
+    cluster::{
+        API_SERVER_PORT, Backends, Cluster, Cut, Fault, Kind, SYSTEM, Tenant, manifest::routes,
+    },
     eventually,
 };
 use blixt_proto::model::Protocol::{Tcp, Udp};
@@ -98,17 +100,23 @@ impl Wanted {
 fn strike<'a>(cluster: &'a Cluster, blow: Blow, dice: &mut Dice) -> Option<Fault<'a>> {
     let (node, cut) = (dice.pick(&NODES), dice.pick(&[Cut::Carrier, Cut::Silent]));
     println!("{blow:?}, with {node} and {cut:?} drawn");
-    let victims = match blow {
+    let (component, field, wanted) = match blow {
         Blow::CutLink => return Some(cluster.cut(node, cut)),
         // The test itself goes on making changes, from the API server's own host.
         Blow::ApiOutage => return Some(cluster.refuse("cp", API_SERVER_PORT)),
-        Blow::KillAgent => {
-            let agents = cluster.system_pods("dataplane").unwrap().into_iter();
-            agents.filter(|pod| pod["spec"]["nodeName"] == node).collect()
+        Blow::KillAgent => ("dataplane", "/spec/nodeName", node.to_owned()),
+        // The Lease names it also while it is cut off.
+        Blow::KillLeader => {
+            let holder = "jsonpath={.items[0].spec.holderIdentity}";
+            let name = cluster.kubectl(&["-n", SYSTEM, "get", "leases", "-o", holder]);
+            ("controlplane", "/metadata/name", name)
         }
-        Blow::KillLeader => Vec::from_iter(cluster.leader()),
     };
-    victims.iter().for_each(|pod| cluster.kill(pod));
+    for pod in cluster.system_pods(component).unwrap() {
+        if pod.text(field) == wanted {
+            cluster.kill(&pod);
+        }
+    }
     None
 }
 
@@ -140,13 +148,13 @@ fn listeners(cluster: &Cluster) -> Result<BTreeSet<String>> {
     Ok(rows.collect())
 }
 
-/// Sends traffic through each node in turn, which shows what its maps really hold.
+/// Sends traffic through each node in turn, which shows what its maps really hold. A Gateway's
+/// two addresses take a protocol each.
 fn assert_every_node_forwards(cluster: &Cluster, backends: &Backends<'_>, frontend: SocketAddr) {
     for node in NODES {
         let _detour = cluster.steer(frontend.ip(), node);
-        for protocol in [Tcp, Udp] {
-            eventually("the node forwards", || backends.are_reached(protocol, frontend, ""));
-        }
+        let protocol = if frontend.is_ipv4() { Tcp } else { Udp };
+        eventually("the node forwards", || backends.are_reached(protocol, frontend, ""));
     }
 }
 
@@ -208,7 +216,6 @@ fn after_a_storm_every_agent_has_what_is_wanted_and_no_finalizer_is_stuck() {
             Ok(())
         });
         for (backends, frontend) in routed {
-            backends.await_reached(frontend);
             assert_every_node_forwards(cluster, backends, frontend);
         }
         cluster.call(&["await_blixt"]);

@@ -12,7 +12,7 @@ use std::{
 
 use blixt_lab::{
     cluster::{
-        Backends, Cluster, Kind, Tenant,
+        Backends, Cluster, Crowd, Kind, Tenant,
         manifest::{PORT, config, gateway, idle_service, routes},
     },
     eventually,
@@ -71,7 +71,7 @@ fn await_owner(cluster: &Cluster, frontend: SocketAddr) -> String {
 }
 
 #[track_caller]
-fn assert_no_losses(crowd: &blixt_lab::cluster::Crowd) {
+fn assert_no_losses(crowd: &Crowd) {
     let losses = crowd.losses();
     let (lost, all) = (losses.len(), crowd.replies().count());
     assert!(losses.is_empty(), "{lost} of {all} flows were lost, as by {:?}", losses.last());

@@ -120,9 +120,9 @@ fn failover_needs_no_api_server_and_no_control_plane_and_both_catch_up() {
 fn a_dead_node_is_reported() {
     on_three_nodes(|cluster, tenant| {
         // Any node but the leader's, whose loss has a test of its own.
-        let leaders = cluster.leader().unwrap().text("/spec/nodeName").to_owned();
-        let mut owned = spread(cluster, tenant).into_iter();
-        let (name, frontend, owner) = owned.find(|(.., owner)| *owner != leaders).unwrap();
+        let witness = cluster.leader().unwrap().text("/spec/nodeName").to_owned();
+        let mut placed = spread(cluster, tenant).into_iter();
+        let (name, frontend, owner) = placed.find(|(.., owner)| *owner != witness).unwrap();
 
         let cut = cluster.cut(&owner, Cut::Carrier);
         await_move_event(tenant, frontend, &owner);
@@ -133,7 +133,7 @@ fn a_dead_node_is_reported() {
             ensure!(message.contains(&announced), "{message}");
             Ok(())
         });
-        let (findings, succeeded, _) = attempt(cluster, &format!("doctor --node {leaders}"));
+        let (findings, succeeded, _) = attempt(cluster, &format!("doctor --node {witness}"));
         let finding = findings.iter().find(|finding| finding["check"] == "peers").unwrap();
         assert!(!succeeded && finding["result"] == "failed", "{finding}");
         assert_names(&finding["detail"].to_string(), &owner);
@@ -171,7 +171,8 @@ fn a_node_out_of_service_hands_its_addresses_over_while_another_can_take_them() 
         await_owners("the addresses are spread", &|owners| owners.len() > 1);
         let (_, moved, first) = &spread[0];
         let others: Vec<_> = NODES.into_iter().filter(|node| node != first).collect();
-        frontends.iter().for_each(|frontend| backends.await_reached(*frontend));
+        // One update brings the pods to every listener of a family.
+        frontends[..2].iter().for_each(|frontend| backends.await_reached(*frontend));
         let crowd = Crowd::open(cluster, frontends.repeat(8).into_iter().map(|it| (Tcp, it)));
 
         let restore = Fault::until(|| {

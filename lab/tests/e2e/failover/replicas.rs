@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::ensure;
 use blixt_lab::{
-    cluster::{Crowd, Cut, Kind, SYSTEM},
+    cluster::{Crowd, Cut, Fault, Kind, SYSTEM},
     eventually,
 };
 use blixt_proto::model::Protocol::Tcp;
@@ -56,11 +56,13 @@ fn replicas_are_apart_and_are_evicted_one_at_a_time() {
         // With no node to go to, the standby's successor cannot become ready in between.
         cluster.kubectl(&[&["cordon"], &NODES[..]].concat());
         let outcomes = [standby.name(), leader.name()].map(evict);
+        // The leader's node comes last, or the successor might join it there.
+        cluster.kubectl(&["uncordon", standby.text("/spec/nodeName")]);
+        cluster.call(&["await_blixt"]);
         cluster.kubectl(&[&["uncordon"], &NODES[..]].concat());
         let [first, second] = outcomes;
         first.unwrap();
         assert_names(&second.unwrap_err().to_string(), "disruption budget");
-        cluster.call(&["await_blixt"]);
     });
 }
 
@@ -73,7 +75,7 @@ fn replacing_every_pod_at_once_moves_no_address() {
         }
         let backends = backends(tenant, "echo");
         let frontends = names.map(|name| frontends(tenant, name)).concat();
-        frontends.iter().for_each(|frontend| backends.await_reached(*frontend));
+        frontends[..2].iter().for_each(|frontend| backends.await_reached(*frontend));
         let owners = || frontends.iter().map(|it| await_owner(cluster, *it)).collect::<Vec<_>>();
         // Nat connections would end if their address moved even for a moment.
         let crowd = Crowd::open(cluster, frontends.repeat(4).into_iter().map(|it| (Tcp, it)));
@@ -88,7 +90,7 @@ fn replacing_every_pod_at_once_moves_no_address() {
             json!({"key": "kubernetes.io/hostname", "operator": "NotIn", "values": [before[0]]});
         let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [elsewhere]}]});
         select(json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}));
-        let absence = blixt_lab::cluster::Fault::until(|| select(json!(null)));
+        let absence = Fault::until(|| select(json!(null)));
         eventually("that agent is gone", || {
             let agents = cluster.system_pods("dataplane")?;
             ensure!(agents.iter().all(|pod| pod["spec"]["nodeName"] != before[0]), "it is there");
