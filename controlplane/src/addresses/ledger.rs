@@ -93,4 +93,16 @@ impl<'a> Ledger<'a> {
         self.by_namespace.entry(namespace).or_default().insert(ip);
         Ok(entry.source)
     }
+
+    /// Records `port` on all of a Gateway's `addresses`, unless it is taken on any of them.
+    pub(super) fn add_port(&mut self, addresses: &BTreeMap<IpAddr, Source>, port: Port) -> bool {
+        let mut entries = addresses.keys().filter_map(|ip| self.entries.get(ip));
+        if entries.any(|entry| entry.ports.contains(&port)) {
+            return false;
+        }
+        for ip in addresses.keys() {
+            self.entries.entry(*ip).and_modify(|entry| _ = entry.ports.insert(port));
+        }
+        true
+    }
 }

@@ -1,10 +1,10 @@
 //! The LoadBalancer Service through which a Gateway borrows an address from another provider.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use serde_json::{Value, json};
 
-use super::Claim;
+use super::{Assignment, Claim};
 use crate::{
     names::{CONTROLPLANE, GATEWAY_GROUP, OWNED_BY_GATEWAY_LABEL},
     object::{Gateway, Id, Kind, Labels, Service, Slice},
@@ -66,17 +66,18 @@ fn family_name(ip: IpAddr) -> &'static str {
 }
 
 impl Loan {
-    /// The Service, and then an EndpointSlice for each of the `borrowed` addresses: MetalLB
+    /// The Service, and then an EndpointSlice for each of the borrowed addresses: MetalLB
     /// announces only a Service with a ready endpoint, so the address is given as its own.
     pub(crate) fn manifests(
         &self,
         gateway: &Ref<'_, Gateway>,
         claim: &Claim,
-        borrowed: impl Iterator<Item = IpAddr>,
+        assignment: &Assignment,
     ) -> Manifests {
         let name = &self.service.name;
-        let ports = claim
-            .ports
+        let of_sets = claim.set_ports.keys().filter(|it| !assignment.lost_ports.contains(it));
+        let ports: BTreeSet<_> = claim.ports.iter().chain(of_sets).collect();
+        let ports = ports
             .iter()
             .map(|port| {
                 let name = format!("{}-{}", port.protocol, port.number).to_lowercase();
@@ -99,7 +100,7 @@ impl Loan {
         let service =
             json!({ "apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec });
 
-        let slices = borrowed.map(|ip| {
+        let slices = assignment.addresses.keys().map(|&ip| {
             let labels = [
                 ("kubernetes.io/service-name", name.as_str()),
                 (OWNED_BY_GATEWAY_LABEL, &gateway.id.name),

@@ -2,7 +2,8 @@
 //! previous outcome, and applying it to its own outcome changes nothing.
 //!
 //! The order of the passes is the policy: live addresses stay where they are, then explicit
-//! requests are granted, and only then are free addresses handed out.
+//! requests are granted, and only then are free addresses handed out. ListenerSets come last,
+//! and get the ports that are left, so that none can cost a Gateway its address.
 
 mod ledger;
 mod loan;
@@ -13,6 +14,8 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
 };
+
+use jiff::Timestamp;
 
 use self::{ledger::Ledger, pool::Family, supply::Supply};
 pub(crate) use self::{
@@ -35,7 +38,10 @@ pub(crate) struct Claim {
     pub(crate) active: bool,
     /// Its `spec.addresses`, with `None` for "any".
     pub(crate) requests: Vec<Option<IpAddr>>,
+    /// Those of its own listeners.
     pub(crate) ports: BTreeSet<Port>,
+    /// Those that its ListenerSets add, each with its set's seniority.
+    pub(crate) set_ports: BTreeMap<Port, (Timestamp, String)>,
     pub(crate) pool: Option<String>,
     /// What a provider has put on its LoadBalancer Service.
     pub(crate) offered: Vec<IpAddr>,
@@ -58,6 +64,8 @@ pub(crate) struct Assignment {
     pub(crate) addresses: BTreeMap<IpAddr, Source>,
     /// The ports that it had them for.
     pub(crate) ports: BTreeSet<Port>,
+    /// The ports of its ListenerSets that another Gateway has on one of the addresses.
+    pub(crate) lost_ports: BTreeSet<Port>,
     /// The addresses that it has only because they are live.
     pub(crate) strays: Vec<IpAddr>,
     /// It needs a LoadBalancer Service.
@@ -97,9 +105,24 @@ pub(crate) fn allocate<'a>(
     }
     claimants.iter_mut().filter(|it| it.draws()).for_each(|it| it.request(&supply, &mut ledger));
     claimants.iter_mut().filter(|it| it.draws()).for_each(|it| it.fill(&mut supply, &mut ledger));
+    admit_sets(&mut claimants, &mut ledger);
 
     let gateways = claimants.into_iter().map(|it| (it.id.clone(), it.finish(&supply)));
     Allocation { gateways: gateways.collect(), pools: supply.usage(&ledger) }
+}
+
+/// Gives each port that is still free to the oldest ListenerSet that asks for it.
+fn admit_sets(claimants: &mut [Claimant<'_>], ledger: &mut Ledger<'_>) {
+    let mut queue = BTreeSet::new();
+    for (index, Claimant { claim, .. }) in claimants.iter().enumerate() {
+        queue.extend(claim.set_ports.iter().map(|(port, set)| (set, *port, index)));
+    }
+    for (_, port, index) in queue {
+        let has = &mut claimants[index].has;
+        if !ledger.add_port(&has.addresses, port) {
+            has.lost_ports.insert(port);
+        }
+    }
 }
 
 fn unusable(ip: IpAddr, why: &str) -> Condition {
@@ -177,39 +200,60 @@ impl<'a> Claimant<'a> {
         }
     }
 
-    /// A Gateway borrows while the cluster has no pool, and after that for as long as its
-    /// provider's address is good.
+    /// A Gateway borrows while the cluster has no pool, and after that for as long as it has an
+    /// address of its provider's.
     fn borrow(&mut self, supply: &Supply<'_>, ledger: &mut Ledger<'a>) {
         let Claim { active, pool, offered, .. } = self.claim;
-        let from_pool = self.has.addresses.values().any(|source| *source != Source::Borrowed);
-        let has_offer = offered.iter().any(|ip| ledger.can_serve(*ip));
-        self.has.borrows = !from_pool && (has_offer || (supply.is_empty() && pool.is_none()));
-        if !(self.has.borrows && *active) {
+        if self.has.addresses.values().any(|source| *source != Source::Borrowed) {
             return;
         }
-        for &ip in offered {
+        let must = supply.is_empty() && pool.is_none();
+        if !active {
+            self.has.borrows = must || offered.iter().any(|ip| ledger.can_serve(*ip));
+            return;
+        }
+        let outcome = self.take_offers(ledger);
+        self.has.borrows = must || !self.has.addresses.is_empty();
+        if self.has.borrows {
+            // A live address stays, so a pool alone does nothing for a Gateway that has one.
+            let remedy = if offered.is_empty() {
+                "Create an AddressPool, or install a provider such as MetalLB"
+            } else if self.has.addresses.is_empty() {
+                "Create an AddressPool with unused addresses on the nodes' link"
+            } else {
+                "To move to an AddressPool, create one and then delete the Gateway's LoadBalancer \
+                 Service"
+            };
+            let advise = |it: Condition| format!("{}. {remedy}", it.message);
+            self.note(outcome.map_err(|it| Programmed.fails(it.reason, advise(it))));
+        }
+    }
+
+    /// Takes what it can use of the provider's addresses, and tells the first thing that is amiss.
+    fn take_offers(&mut self, ledger: &mut Ledger<'a>) -> Result<(), Condition> {
+        let mut outcome = Ok(());
+        for &ip in &self.claim.offered {
             if !self.has.addresses.contains_key(&ip) && self.wants(ip) {
-                let outcome = self.take(ip, Source::Borrowed, ledger).map_err(|refusal| {
-                    let cause = format!("The LoadBalancer provider's address {}", refusal.message);
-                    let remedy = "Create an AddressPool with unused addresses on the nodes' link";
-                    Programmed.fails(refusal.reason, format!("{cause}. {remedy}"))
-                });
-                self.note(outcome);
+                outcome = outcome.and(self.take(ip, Source::Borrowed, ledger));
             }
         }
-        self.note(match self.missing().first() {
-            _ if offered.is_empty() => Err(unassigned(
+        outcome.map_err(|refusal| {
+            let cause = format!("The LoadBalancer provider's address {}", refusal.message);
+            Programmed.fails(refusal.reason, cause)
+        })?;
+        match self.missing().first() {
+            _ if self.claim.offered.is_empty() => Err(unassigned(
                 "There is no AddressPool, and no provider has given the Gateway's LoadBalancer \
-                 Service an address. Create an AddressPool, or install a provider such as MetalLB",
+                 Service an address",
             )),
             Some(&ip) => {
                 Err(unusable(ip, "is not the address that the LoadBalancer provider gave"))
             }
-            None if self.blanks() > 0 => Err(unassigned(
-                "The LoadBalancer provider gave too few addresses. Create an AddressPool",
-            )),
+            None if self.blanks() > 0 => {
+                Err(unassigned("The LoadBalancer provider gave too few addresses"))
+            }
             None => Ok(()),
-        });
+        }
     }
 
     fn request(&mut self, supply: &Supply<'_>, ledger: &mut Ledger<'a>) {

@@ -2,6 +2,7 @@
 //! verdicts on objects come out. The running controller and offline translation both drive it.
 
 mod announcers;
+mod budget;
 mod gateway_status;
 mod table;
 mod verdict;
@@ -194,7 +195,8 @@ impl Engine {
     /// Translates the Gateway again, and returns whether its plan changed.
     fn replan(&mut self, id: &Id) -> bool {
         let view = View::new(&self.store);
-        let plan = translate(&view, id);
+        let lost = self.allocation.gateways.get(id).map(|it| it.lost_ports.clone());
+        let plan = translate(&view, id, &lost.unwrap_or_default());
         self.readers
             .set(id, view.into_lookups().into_iter().filter(|_| self.store.object(id).is_some()));
         if plan.is_none() {
@@ -258,6 +260,13 @@ impl Engine {
         }
         addresses.retain(|ip, new| current.get(ip) != new.as_ref());
         self.publish(Delta { addresses, ..Delta::default() });
+
+        for id in &changed {
+            let lost = |it: &Allocation| Some(it.gateways.get(id)?.lost_ports.clone());
+            if lost(&old).unwrap_or_default() != lost(&self.allocation).unwrap_or_default() {
+                self.replan(id);
+            }
+        }
         changed
     }
 

@@ -104,10 +104,9 @@ impl Engine {
 
     fn gateway_verdict(&self, id: &Id, rollout: &Rollout) -> Verdict {
         let (plan, assignment) = (&self.plans[id], &self.allocation.gateways[id]);
-        let addresses = || assignment.addresses.keys().copied();
         let lending = match self.store.get(id) {
             Some(gateway) if assignment.borrows && plan.claim.active => {
-                let manifests = plan.loan.manifests(&gateway, &plan.claim, addresses());
+                let manifests = plan.loan.manifests(&gateway, &plan.claim, assignment);
                 Some(Lending::Apply(plan.loan.clone(), manifests))
             }
             _ if !assignment.borrows && plan.loan.existing.is_some() => {
@@ -119,7 +118,7 @@ impl Engine {
         Verdict {
             status: Some(self.gateway_status(id, rollout)),
             finalizer: Some(Finalizer::Hold(DATAPLANE_FINALIZER)),
-            notices: addresses().map(assigned).collect(),
+            notices: assignment.addresses.keys().map(assigned).collect(),
             lending,
         }
     }

@@ -12,7 +12,12 @@ mod parameters;
 mod routes;
 mod sets;
 
-use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::IpAddr,
+    sync::Arc,
+};
 
 use blixt_proto::model::{Origin, Policy, Protocol};
 use gateway_api::{gatewayclasses::GatewayClassSpec, gateways::GatewaySpec};
@@ -81,7 +86,9 @@ struct Parent<'a> {
 }
 
 /// `None` unless the Gateway exists, is of one of our classes, and is not being deleted.
-pub(crate) fn translate(view: &View<'_>, id: &Id) -> Option<Plan> {
+///
+/// `lost` are the ports that its ListenerSets cannot have. They do not affect the [`Claim`].
+pub(crate) fn translate(view: &View<'_>, id: &Id, lost: &BTreeSet<Port>) -> Option<Plan> {
     let gateway = view.get::<Gateway>(id)?;
     let class = Id::global(Kind::GatewayClass, &gateway.spec.gateway_class_name);
     let class = view.get::<GatewayClassSpec>(&class)?;
@@ -98,13 +105,13 @@ pub(crate) fn translate(view: &View<'_>, id: &Id) -> Option<Plan> {
     };
     let (active, parameters) = (accepted.is_true(), parameters.unwrap_or_default());
 
+    let ports = listeners.iter().filter_map(Listener::port).collect();
     let mut parents = vec![Parent { id: gateway.id, accepted, listeners }];
-    sets::attach(view, &gateway, &mut parents);
+    let set_ports = sets::attach(view, &gateway, lost, &mut parents);
     let routes = routes::attach(view, &mut parents);
 
-    let valid =
-        || parents.iter().flat_map(|it| &it.listeners).filter_map(|it| Some((it.port()?, it)));
-    let served = valid().filter(|_| active && gateway.meta.guarded).map(|(port, listener)| {
+    let valid = parents.iter().flat_map(|it| &it.listeners).filter_map(|it| Some((it.port()?, it)));
+    let served = valid.filter(|_| active && gateway.meta.guarded).map(|(port, listener)| {
         let (route, backends) = listener.winner.clone().unzip();
         let origin = Origin {
             gateway: id.to_string(),
@@ -120,7 +127,8 @@ pub(crate) fn translate(view: &View<'_>, id: &Id) -> Option<Plan> {
     let claim = Claim {
         active,
         requests: requests.unwrap_or_default(),
-        ports: valid().map(|(port, _)| port).collect(),
+        ports,
+        set_ports,
         pool: parameters.pool.clone(),
         offered,
     };

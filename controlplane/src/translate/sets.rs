@@ -1,11 +1,12 @@
 //! ListenerSets: listeners that other objects add to a Gateway.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gateway_api::gateways::GatewayAllowedListenersNamespacesFrom as From;
+use jiff::Timestamp;
 
 use super::{
-    Parent,
+    Parent, Port,
     listeners::{self, Listener, Namespaces},
 };
 use crate::{
@@ -16,15 +17,19 @@ use crate::{
 
 /// Appends the Gateway's sets to `parents`, which holds the Gateway. Here the first listener on a
 /// port keeps it, so a set can harm neither the Gateway nor an older set.
+///
+/// Returns the ports that the sets ask for, the `lost` ones too, which they may yet get.
 pub(super) fn attach<'a>(
     view: &View<'a>,
     gateway: &Ref<'a, Gateway>,
+    lost: &BTreeSet<Port>,
     parents: &mut Vec<Parent<'a>>,
-) {
+) -> BTreeMap<Port, (Timestamp, String)> {
     let allowed = allowed_namespaces(gateway);
     let gateway_accepted = parents.iter().all(|it| it.accepted.is_true());
     let own = parents.iter().flat_map(|it| &it.listeners).filter_map(Listener::port);
     let mut taken: BTreeMap<_, _> = own.map(|port| (port, gateway.id)).collect();
+    let mut asked = BTreeMap::new();
 
     for set in view.children::<ListenerSet>(gateway.id, Kind::ListenerSet) {
         let refuse = |reason, why: &str| Parent {
@@ -48,14 +53,20 @@ pub(super) fn attach<'a>(
                     if let Some(holder) = taken.get(&port) {
                         let message = format!("{} {holder} already has {port}", holder.kind);
                         listener.lose_conflict(Reason::ListenerConflict, &message);
-                    } else {
-                        taken.insert(port, set.id);
+                        continue;
+                    }
+                    taken.insert(port, set.id);
+                    asked.insert(port, set.seniority());
+                    if lost.contains(&port) {
+                        let message = format!("Another Gateway on the same address has {port}");
+                        listener.lose_conflict(Reason::ListenerConflict, &message);
                     }
                 }
                 Parent { id: set.id, accepted: listeners::acceptance(&listeners), listeners }
             }
         });
     }
+    asked
 }
 
 fn allowed_namespaces<'a>(gateway: &Ref<'a, Gateway>) -> Result<Namespaces<'a>, String> {

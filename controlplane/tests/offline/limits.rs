@@ -67,6 +67,13 @@ impl Cluster {
         add(&mut self.0, slice);
     }
 
+    /// A Gateway, a route and a Service, all of one name.
+    fn tenant(&mut self, name: &str, listeners: usize, endpoints: usize) {
+        self.gateway(name, 1, listeners, None);
+        self.route(name, &[name]);
+        self.service(name, endpoints);
+    }
+
     fn translate(&mut self) -> Translation {
         let translation = self.0.translate();
         Config::try_from(v1::Snapshot::from(&translation.config)).unwrap();
@@ -107,25 +114,43 @@ fn a_listener_with_too_many_endpoints_keeps_some_of_each_group() {
 }
 
 #[test]
-fn the_service_that_grows_past_the_clusters_endpoints_falls_short_until_there_is_room() {
+fn one_gateway_cannot_take_the_clusters_endpoints() {
     let mut cluster = Cluster::new();
-    for (name, listeners, endpoints) in [("first", 1, 1), ("second", 64, 2_047)] {
-        cluster.gateway(name, 1, listeners, None);
-        cluster.route(name, &[name]);
-        cluster.service(name, endpoints);
-    }
-    assert!(unprogrammed(&cluster.translate()).is_empty());
+    cluster.tenant("large", 64, 2_100);
+    cluster.tenant("small", 1, 3);
+    let short =
+        ["large: Listener p16 uses only some of its endpoints: the Gateway's limit is 32768"];
+    assert_eq!(unprogrammed(&cluster.translate()), short);
+    cluster.service("small", 100);
+    assert_eq!(unprogrammed(&cluster.translate()), short);
 
-    cluster.service("first", 100);
+    cluster.service("large", 400);
+    assert!(unprogrammed(&cluster.translate()).is_empty());
+}
+
+#[test]
+fn the_service_that_grows_past_the_clusters_endpoints_waits_and_takes_nobodys_room() {
+    let mut cluster = Cluster::new();
+    for name in ["a", "b", "c", "d"] {
+        cluster.tenant(name, 8, 4_095);
+    }
+    cluster.tenant("growing", 1, 22);
+    cluster.tenant("steady", 1, 10);
     let translation = cluster.translate();
     let endpoints = translation.config.listeners.values().flat_map(|it| it.endpoints()).count();
     assert_eq!(endpoints, limits::ENDPOINTS);
-    assert_eq!(
-        unprogrammed(&translation),
-        ["first: Listener p1 uses only some of its endpoints: the cluster's limit is 131072"]
-    );
+    assert!(unprogrammed(&translation).is_empty());
 
-    cluster.service("second", 1);
+    // It grows, and then a pod of the other is replaced.
+    for (service, endpoints) in [("growing", 23), ("steady", 9), ("steady", 10)] {
+        cluster.service(service, endpoints);
+        assert_eq!(
+            unprogrammed(&cluster.translate()),
+            ["growing: Listener p1 uses only some of its endpoints: the cluster's limit is 131072"]
+        );
+    }
+
+    cluster.service("a", 1);
     assert!(unprogrammed(&cluster.translate()).is_empty());
 }
 
@@ -152,14 +177,20 @@ fn a_listener_whose_sources_do_not_fit_is_not_served_unguarded() {
     let mut cluster = Cluster::new();
     let sources: Vec<_> = (0..=255).map(|n| format!("10.{n}.0.0/24")).collect();
     cluster.add("GatewayConfig", "guarded", &json!({ "allowedSources": sources }));
-    cluster.gateway("full", 4, 64, Some("guarded"));
+    for name in ["a", "b", "c"] {
+        cluster.gateway(name, 1, 64, Some("guarded"));
+    }
+    cluster.gateway("double", 2, 64, Some("guarded"));
     cluster.gateway("late", 1, 1, Some("guarded"));
     cluster.gateway("open", 1, 1, None);
     let translation = cluster.translate();
     assert_eq!(translation.config.listeners.len(), 4 * 64 + 1);
     assert_eq!(
         unprogrammed(&translation),
-        ["late: Listener p1 is not served: the cluster is at its limit of 65536 allowed sources"]
+        [
+            "double: Listener p1 is not served: the Gateway is at its limit of 16384 allowed sources",
+            "late: Listener p1 is not served: the cluster is at its limit of 65536 allowed sources"
+        ]
     );
 }
 

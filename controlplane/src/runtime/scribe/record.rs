@@ -54,7 +54,37 @@ pub(super) struct Record {
     failing: BTreeMap<Step, (Duration, Instant)>,
     /// The Events that are sent already.
     notices: Vec<Notice>,
-    lent: Option<Box<Lending>>,
+    lent: Option<Lent>,
+}
+
+/// The last write to a Gateway's Service. Every edit of the Service is answered with another, so a
+/// provider that rewrites one of our labels would keep both of us busy without a pause.
+struct Lent {
+    lending: Box<Lending>,
+    pause: Duration,
+    /// The same thing is not written again before this.
+    until: Instant,
+}
+
+impl Lent {
+    fn new(lending: Box<Lending>, last: Option<Self>, now: Instant) -> Self {
+        let last = last.filter(|it| it.repeats(&lending) && now < it.until + LONGEST_BACKOFF);
+        let pause = last
+            .map_or(Duration::ZERO, |it| (it.pause * 2).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF));
+        Self { lending, pause, until: now + pause }
+    }
+
+    fn repeats(&self, lending: &Lending) -> bool {
+        match (&*self.lending, lending) {
+            (Lending::Apply(_, before), Lending::Apply(_, manifests)) => before == manifests,
+            (Lending::Delete(_), Lending::Delete(_)) => true,
+            _ => false,
+        }
+    }
+
+    fn is_due(&self, lending: &Lending, now: Instant) -> bool {
+        *self.lending != *lending && (self.until <= now || !self.repeats(lending))
+    }
 }
 
 pub(super) enum Review {
@@ -82,7 +112,7 @@ impl Record {
         }
     }
 
-    /// Returns the Events that follow from a write, and when to try a failed one again.
+    /// Returns the Events that follow from a write, and when it may be tried again.
     pub(super) fn written(
         &mut self,
         receipt: Receipt,
@@ -106,7 +136,10 @@ impl Record {
             self.outdated_until = Some(now + ECHO);
         }
         match action {
-            Action::Lend(lending) => self.lent = Some(lending),
+            Action::Lend(lending) => {
+                let lent = Lent::new(lending, self.lent.take(), now);
+                return (Vec::new(), Some(self.lent.insert(lent).until));
+            }
             Action::Status { status, notices, .. } if outcome != Outcome::Conflict => {
                 if current && outcome == Outcome::Unchanged {
                     // An older CRD prunes fields that we set. To try again would be a busy loop.
@@ -158,9 +191,8 @@ impl Record {
                 [finalizers.clone(), vec![name.into()]].concat(),
             ));
         }
-        if let Some(lending) =
-            lending.filter(|it| self.lent.as_deref() != Some(it) && may(Step::Lend))
-        {
+        let is_due = |it: &Lending| self.lent.as_ref().is_none_or(|lent| lent.is_due(it, now));
+        if let Some(lending) = lending.filter(|it| is_due(it) && may(Step::Lend)) {
             return Review::Write(Action::Lend(lending.into()));
         }
 

@@ -11,7 +11,9 @@ use crate::{
     Kind,
     engine::Announcer,
     fleet::GRACE,
-    names::{CONTROLLER_NAME, DATAPLANE_FINALIZER, GATEWAY_EXISTS_FINALIZER},
+    names::{
+        CONTROLLER_NAME, DATAPLANE_FINALIZER, GATEWAY_EXISTS_FINALIZER, OWNED_BY_GATEWAY_LABEL,
+    },
     object::{Body, Meta, Object},
     runtime::write::{Action, Outcome, Step},
 };
@@ -107,16 +109,21 @@ impl Bench {
                 let (field, value) = match &action {
                     Action::Finalizers(names) => ("metadata", json!(names)),
                     Action::Status { status, .. } => ("status", status.clone()),
-                    Action::Lend(_) => panic!("there is a pool"),
+                    Action::Lend(_) => ("service", Value::Null),
                 };
                 let refused = self.refused == Some(action.step());
-                let outcome = if refused { Err("refused".into()) } else { Ok(Outcome::Changed) };
+                let outcome = match field {
+                    _ if refused => Err("refused".into()),
+                    "service" => Ok(Outcome::Unchanged),
+                    _ => Ok(Outcome::Changed),
+                };
                 self.scribe.written(
                     Receipt { id: id.clone(), resource_version, action, outcome },
                     self.now,
                 );
                 match field {
                     _ if refused => {}
+                    "service" => {}
                     "status" => self.edit(&id, |it| it["status"] = value),
                     _ => self.edit(&id, |it| it["metadata"]["finalizers"] = value),
                 }
@@ -259,4 +266,36 @@ fn a_failing_step_backs_off_and_holds_up_no_other() {
     bench.wait(SHORTEST_BACKOFF);
     bench.acknowledge();
     assert_eq!(bench.programmed(), "Programmed");
+}
+
+#[test]
+fn a_service_that_is_edited_over_and_over_is_put_back_ever_more_slowly() {
+    let service = Id::new(Kind::Service, "default", "a-a");
+    let metadata = json!({
+        "labels": { OWNED_BY_GATEWAY_LABEL: "a" },
+        "ownerReferences": [{ "apiVersion": "v1", "kind": "Gateway", "name": "a", "uid": "" }],
+    });
+    let mut documents = Bench::new().documents;
+    documents.retain(|id, _| id.kind != Kind::AddressPool);
+    documents.insert(service.clone(), json!({ "metadata": metadata, "spec": {} }));
+    let mut bench = Bench::leading(&documents);
+    let lends = |writes: Vec<String>| writes.iter().filter(|it| *it == "Gateway Lend").count();
+    assert_eq!(lends(bench.run()), 1);
+
+    let mut version = 0;
+    let mut meddle = |bench: &mut Bench| {
+        version += 1;
+        bench.edit(&service, |it| it["metadata"]["resourceVersion"] = json!(version.to_string()));
+        lends(bench.run())
+    };
+    assert_eq!(meddle(&mut bench), 1);
+    for pauses in [1, 2, 4] {
+        assert_eq!(meddle(&mut bench), 0);
+        assert_eq!(lends(bench.wait(SHORTEST_BACKOFF * (pauses - 1))), 0);
+        assert_eq!(lends(bench.wait(SHORTEST_BACKOFF)), 1);
+    }
+
+    // A change of the Gateway does not wait.
+    bench.edit(&gateway(), |it| it["spec"]["listeners"][0]["port"] = json!(2));
+    assert_eq!(lends(bench.run()), 1);
 }
