@@ -32,7 +32,11 @@ fn restarts_lose_nothing(attach: &str) {
             let before: BTreeSet<_> =
                 programs(&lab).iter().map(aya::programs::ProgramInfo::id).collect();
             assert_eq!(lab.agent.stop(signal).success(), signal == Signal::SIGTERM);
-            client.sh("ip neigh flush all");
+            // ARP and NDP are answered with no agent. Not the busy client's, as a flush loses packets.
+            lab.network.router.sh("ip neigh flush all");
+            for (protocol, address) in frontends(0) {
+                lab.network.far.ask(protocol, address).unwrap();
+            }
             next_round();
             lab.agent.restart(&arguments);
             next_round();
