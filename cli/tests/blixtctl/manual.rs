@@ -14,14 +14,14 @@ fn a_file_and_the_command_line_give_the_same_working_listener() {
     let rig = Rig::new();
     let (vip, [first, second]) = (V6.vip(1, 53), rig.backends(V6));
     let file = format!(
-        "protocol: UDP\nfrontend: '{vip}'\nbackends:\n- address: '{first}'\n- {{address: '{second}', node: n, weight: 3}}\n\
+        "protocol: UDP\nfrontend: '{vip}'\nbackends:\n- address: '{first}'\n- {{address: '{second}', node: node2, weight: 3}}\n\
          announce: true\nforwarding: Direct\nsessionAffinity: ClientIP\nallowedSources: [fd00:99::/64, 2001:db8::1]\nidleTimeout: 5m\n"
     );
     run(&mut rig.command("apply -f -"), file).text();
     let applied = rig.records("listeners");
     rig.run(&format!("delete udp {vip}")).text();
     let options = "--announce --forwarding direct --session-affinity ClientIP --allowed-sources fd00:99::/64,2001:db8::1 --idle-timeout 5m";
-    let changes = rig.records(&format!("set udp {vip} {first} {second}@n=3 {options}"));
+    let changes = rig.records(&format!("set udp {vip} {first} {second}@node2=3 {options}"));
     assert_eq!(
         changes,
         [json!({"node": "node1", "protocol": "UDP", "frontend": vip, "result": "set"})]
