@@ -1,6 +1,6 @@
 //! Frames made by hand, for more flows than sockets could open.
 
-use std::{io::IoSlice, net::SocketAddr, os::fd::AsRawFd};
+use std::{io::IoSlice, net::SocketAddr, os::fd::AsRawFd, time::Instant};
 
 use blixt_proto::model::Protocol;
 use etherparse::PacketBuilder;
@@ -10,7 +10,7 @@ use nix::{
 };
 use socket2::{Domain, Socket, Type};
 
-use super::Host;
+use super::{Host, TIMEOUT};
 
 /// Frames handed to the kernel at once.
 const BATCH: usize = 64;
@@ -77,19 +77,18 @@ impl Host {
 }
 
 impl Wire {
-    /// Sends each frame once. One that finds a queue full is lost, as on a real wire.
-    pub fn send(&self, frames: &[Vec<u8>]) {
+    /// Sends each frame once, as fast as the receiver's queue takes them.
+    pub fn send(&self, mut frames: &[Vec<u8>]) {
         let mut headers = MultiHeaders::<LinkAddr>::preallocate(BATCH, None);
-        for batch in frames.chunks(BATCH) {
-            let slices: Vec<_> = batch.iter().map(|frame| [IoSlice::new(frame)]).collect();
-            let _ = sendmmsg(
-                self.0.as_raw_fd(),
-                &mut headers,
-                &slices,
-                [None; BATCH],
-                [],
-                MsgFlags::empty(),
-            );
+        let mut progress = Instant::now();
+        while !frames.is_empty() {
+            let slices: Vec<_> =
+                frames.iter().take(BATCH).map(|frame| [IoSlice::new(frame)]).collect();
+            let (socket, flags) = (self.0.as_raw_fd(), MsgFlags::empty());
+            match sendmmsg(socket, &mut headers, &slices, [None; BATCH], [], flags) {
+                Ok(sent) => (frames, progress) = (&frames[sent.count()..], Instant::now()),
+                Err(error) => assert!(progress.elapsed() < TIMEOUT, "cannot send: {error}"),
+            }
         }
     }
 }
