@@ -34,7 +34,7 @@ fn a_file_and_the_command_line_give_the_same_working_listener() {
     assert_eq!((&listener["manual"], &listener["idleTimeoutSeconds"]), (&json!(true), &json!(300)));
     let table = rig.run("listeners --backends").text();
     assert!(
-        has_row(&table, &format!("node1 UDP {vip} weight-3 {second} - n ready 75.0%")),
+        has_row(&table, &format!("node1 UDP {vip} weight-3 {second} - node2 ready 75.0%")),
         "{table}"
     );
     assert!(has_row(&rig.run("listeners").text(), &format!("node1 UDP {vip} (manual)")));
