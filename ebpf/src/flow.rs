@@ -278,10 +278,10 @@ impl Flow {
         now.since(self.from_client.seen).min(now.since(self.from_backend.seen))
     }
 
-    /// Whether its time is up. It then counts as absent, whether or not it has been swept.
+    /// Seconds that it may be silent in its present state.
     #[inline]
-    pub fn is_expired(&self, now: Tick) -> bool {
-        let seconds = match self.state() {
+    pub fn timeout(&self) -> u32 {
+        match self.state() {
             // It may be only half closed.
             State::Closed if self.is_handed() => HANDSHAKE_SECONDS,
             State::Closed => CLOSED_SECONDS.min(self.idle),
@@ -289,8 +289,18 @@ impl Flow {
                 HANDSHAKE_SECONDS
             }
             _ => self.idle,
-        };
-        self.silence(now) > seconds.wrapping_mul(Tick::PER_SECOND)
+        }
+    }
+
+    /// Whether its time is up. It then counts as absent, whether or not it has been swept.
+    #[inline]
+    pub fn is_expired(&self, now: Tick) -> bool {
+        self.silence(now) > self.timeout().wrapping_mul(Tick::PER_SECOND)
+    }
+
+    /// Seconds until it expires, if it stays silent.
+    pub fn remaining(&self, now: Tick) -> u32 {
+        self.timeout().saturating_sub(self.silence(now) / Tick::PER_SECOND)
     }
 
     /// Whether it has most likely served its purpose, like a DNS query that has had its answer.

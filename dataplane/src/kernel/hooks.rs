@@ -17,64 +17,11 @@ use aya::{
 };
 use nix::net::if_::if_indextoname;
 
-use super::Programs;
+use super::{Program, Programs};
 
 /// With the older tc, the filter goes first, under a handle that no other program is likely to use.
 const PRIORITY: u16 = 1;
 const HANDLE: TcHandle = TcHandle::new(0, 0xb11c);
-
-/// The kernel programs. `ebpf/programs/main.rs` says what each does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "see above")]
-pub enum Program {
-    Uplink,
-    Egress,
-    Host,
-    Backend,
-    Tunnel,
-    Split,
-    Trim,
-}
-
-impl Program {
-    /// Every program.
-    pub const ALL: [Self; 7] = [
-        Self::Uplink,
-        Self::Egress,
-        Self::Host,
-        Self::Backend,
-        Self::Tunnel,
-        Self::Split,
-        Self::Trim,
-    ];
-
-    /// Its name in the object file, and in `bpftool`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Uplink => "blixt_uplink",
-            Self::Egress => "blixt_egress",
-            Self::Host => "blixt_host",
-            Self::Backend => "blixt_backend",
-            Self::Tunnel => "blixt_tunnel",
-            Self::Split => "blixt_split",
-            Self::Trim => "blixt_trim",
-        }
-    }
-
-    /// The part that a device with this program plays.
-    pub(crate) fn role(self) -> &'static str {
-        match self {
-            Self::Uplink | Self::Egress => "uplink",
-            Self::Backend | Self::Tunnel => "backend",
-            Self::Host | Self::Split | Self::Trim => "host",
-        }
-    }
-
-    /// Where it goes on a device.
-    pub(crate) fn on(self, ifindex: u32) -> (Hook, Self) {
-        (Hook { ifindex, is_egress: matches!(self, Self::Egress | Self::Host | Self::Trim) }, self)
-    }
-}
 
 /// How programs are attached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -91,7 +38,7 @@ pub enum Mechanism {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Hook {
     pub(crate) ifindex: u32,
-    is_egress: bool,
+    pub(super) is_egress: bool,
 }
 
 impl Hook {

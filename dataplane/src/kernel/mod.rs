@@ -3,6 +3,7 @@
 mod hooks;
 mod maps;
 mod pins;
+mod program;
 mod resize;
 mod shortcuts;
 mod sieve;
@@ -20,11 +21,12 @@ use aya::{
 use aya_obj::programs::XdpAttachType;
 use blixt_ebpf::Tick;
 use bytemuck::Pod;
+pub use hooks::Mechanism;
 pub(crate) use hooks::{Hook, Hooks, detach_all};
-pub use hooks::{Mechanism, Program};
 pub use maps::Maps;
 use nix::time::ClockId;
 pub use pins::Pins;
+pub use program::Program;
 pub(crate) use resize::Resize;
 pub(crate) use shortcuts::Shortcuts;
 pub(crate) use sieve::Sieve;

@@ -2,9 +2,12 @@
 
 mod announce;
 mod changes;
+pub(crate) mod conntrack;
+pub(crate) mod detection;
 mod devices;
 mod features;
 mod host_pair;
+pub(crate) mod masquerade;
 mod reset;
 mod routes;
 

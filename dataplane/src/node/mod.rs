@@ -1,6 +1,7 @@
 //! The state of this node's datapath, and every change to it.
 
 mod addresses;
+mod attachments;
 mod claims;
 mod counters;
 mod listeners;
@@ -269,7 +270,8 @@ impl Node {
         if is_changed || links != self.state.borrow().links {
             self.peers.publish(self.stance())?;
             let announced = self.addresses.owned().map(|(ip, _)| ip.to_string()).collect();
-            let state = NodeState { node: self.name.clone(), links, announced };
+            let state =
+                NodeState { node: self.name.clone(), links, announced, ..NodeState::default() };
             self.state.send_if_modified(|current| mem::replace(current, state) != *current);
         }
         Ok(())

@@ -168,7 +168,8 @@ fn a_restart_a_stall_or_a_busy_cpu_moves_nothing() {
 fn the_claims_of_a_node_without_an_agent_lapse() {
     let mut fleet = serving::<2>(Direct);
     let flows = open(&fleet.network.client, 10);
-    let maps = Maps::open(&fleet.agents[0].pins_from_outside().join("v1")).unwrap();
+    let maps =
+        Maps::open(&fleet.agents[0].pins_from_outside().join(crate::setup::maps_folder())).unwrap();
     fleet.agents[0].stop(Signal::SIGKILL);
     // As a minute would.
     let claims_until = blixt_dataplane::kernel::now();

@@ -115,7 +115,8 @@ fn flows_and_counts_from_before_there_were_tickets_carry_on() {
     let first = ask();
 
     // Such an agent pinned no tallies, and left a node's key where a ticket now goes.
-    let pins = ["TALLIES", "TALLY_SLOTS"].map(|name| lab.agent.pins().join("v1").join(name));
+    let pins = ["TALLIES", "TALLY_SLOTS"]
+        .map(|name| lab.agent.pins().join(crate::setup::maps_folder()).join(name));
     lab.agent.stop(Signal::SIGTERM);
     assert!(lab.agent.beside("rm").args(pins).status().unwrap().success());
     for (tuple, mut flow) in maps.flows.entries().unwrap() {
@@ -169,7 +170,10 @@ fn an_agent_that_cannot_load_or_attach_exits_with_the_reason() {
     );
 
     // The right sizes in the wrong kind of map get as far as the verifier.
-    let script = format!("cd {}/v1 && rm EVENTS && mv TRACE EVENTS", lab.agent.pins().display());
+    let script = format!(
+        "cd {} && rm EVENTS && mv TRACE EVENTS",
+        lab.agent.pins().join(crate::setup::maps_folder()).display()
+    );
     assert!(lab.agent.beside("sh").args(["-c", &script]).status().unwrap().success());
     let message = failure(&mut lab.agent.command());
     assert!(message.contains("cannot load program blixt_uplink"), "{message}");

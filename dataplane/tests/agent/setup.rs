@@ -55,7 +55,7 @@ impl Lab {
     }
 
     pub(crate) fn maps(&self) -> Maps {
-        Maps::open(&self.agent.pins_from_outside().join("v1")).unwrap()
+        Maps::open(&self.agent.pins_from_outside().join(maps_folder())).unwrap()
     }
 
     pub(crate) fn drops(&self, reason: &str) -> u64 {
@@ -79,6 +79,11 @@ pub(crate) fn start_agent<const NODES: usize>(
     let agent = Agent::start_on(node, arguments, crate::XDP);
     assert_eq!(node.sh("ip link show eth0").contains("prog/xdp"), crate::XDP);
     agent
+}
+
+/// The folder of the maps, among an agent's pins.
+pub(crate) fn maps_folder() -> String {
+    format!("v{}", blixt_ebpf::LAYOUT)
 }
 
 /// A device's Ethernet address, as commands take it.

@@ -14,7 +14,7 @@ use blixt_lab::net::frame;
 use blixt_proto::model::Protocol;
 use etherparse::{NetHeaders, PacketHeaders, TransportHeader};
 
-use crate::setup::Lab;
+use crate::setup::{Lab, maps_folder};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
@@ -44,8 +44,9 @@ pub(crate) struct Uplink {
 
 /// The programs of this lab's agent, told from those of other tests by their maps.
 pub(crate) fn programs(lab: &Lab) -> Vec<ProgramInfo> {
-    let id = |name| MapInfo::from_pin(lab.agent.pins_from_outside().join(name)).unwrap().id();
-    let ours = ["v1/DROPS", "v1/FLOWS"].map(id);
+    let maps = lab.agent.pins_from_outside().join(maps_folder());
+    let id = |name| MapInfo::from_pin(maps.join(name)).unwrap().id();
+    let ours = ["DROPS", "FLOWS"].map(id);
     let is_ours = |program: &ProgramInfo| matches!(program.map_ids(), Ok(Some(ids)) if ids.iter().any(|id| ours.contains(id)));
     loaded_programs().flatten().filter(is_ours).collect()
 }

@@ -6,6 +6,8 @@ mod direct;
 mod drivers;
 mod failover;
 mod fleet;
+mod lifetime;
+mod local_pods;
 mod moments;
 mod networks;
 mod packets;

@@ -8,6 +8,7 @@ mod authentication;
 mod backends;
 mod blixtctl;
 mod borrowing;
+mod conflicts;
 mod deletion;
 mod failover;
 mod functions;

@@ -1,0 +1,1 @@
+//! Sharing a device's hooks with other programs.

@@ -1,0 +1,1 @@
+//! Every record of a flow lives as long as the flow does.

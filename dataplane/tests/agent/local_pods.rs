@@ -1,0 +1,1 @@
+//! Flows to pods on the forwarding node, which pass through its stack.

@@ -1,0 +1,1 @@
+//! Exactly one host answers for an address.

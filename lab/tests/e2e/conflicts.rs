@@ -1,0 +1,1 @@
+//! Addresses that another host has, and nodes that cannot hear each other.
