@@ -21,5 +21,5 @@ mod options;
 pub mod plan;
 mod sweep;
 
-pub use agent::{cleanup, run};
+pub use agent::{Exit, cleanup, run};
 pub use options::Options;

@@ -2,9 +2,10 @@
 
 use std::process::ExitCode;
 
-use blixt_dataplane::Options;
+use blixt_dataplane::{Exit, Options};
 use blixt_telemetry::Logging;
 use clap::{Parser, Subcommand};
+use tokio::runtime::Builder;
 
 /// Blixt's node agent: forwards TCP and UDP in eBPF, as the control plane or blixtctl tells it.
 #[derive(Parser)]
@@ -26,22 +27,27 @@ enum Command {
 
 fn main() -> ExitCode {
     blixt_telemetry::keep_no_spare_memory();
-    run()
-}
-
-#[tokio::main(worker_threads = 2)]
-async fn run() -> ExitCode {
     let Arguments { options, logging, command } = Arguments::parse();
     logging.init();
-    let result = match command {
-        None => Box::pin(blixt_dataplane::run(options)).await,
-        Some(Command::Cleanup) => blixt_dataplane::cleanup(&options).await,
-    };
-    match result {
+    match run(options, command.as_ref()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error:#}");
             ExitCode::FAILURE
+        }
+    }
+}
+
+/// Each start has a runtime of its own, whose end closes all that the agent had open.
+fn run(mut options: Options, command: Option<&Command>) -> anyhow::Result<()> {
+    let runtime = || Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    if let Some(Command::Cleanup) = command {
+        return runtime()?.block_on(blixt_dataplane::cleanup(&options));
+    }
+    loop {
+        match runtime()?.block_on(Box::pin(blixt_dataplane::run(options)))? {
+            Exit::Terminated => return Ok(()),
+            Exit::Readdressed(new) => options = *new,
         }
     }
 }

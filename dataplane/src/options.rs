@@ -50,6 +50,14 @@ pub struct Options {
 }
 
 impl Options {
+    /// The same options for a node that has `new` in the place of its address `old`.
+    pub(crate) fn readdressed(&self, old: IpAddr, new: IpAddr) -> Self {
+        let mut options = self.clone();
+        let addresses = options.node_address.iter_mut().chain(&mut options.listen_address);
+        addresses.filter(|address| **address == old).for_each(|address| *address = new);
+        options
+    }
+
     pub(crate) fn listen_ip(&self) -> IpAddr {
         let node = self.node_address.first().copied();
         self.listen_address.or(node).unwrap_or(Ipv4Addr::LOCALHOST.into())

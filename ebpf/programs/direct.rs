@@ -11,7 +11,7 @@ use blixt_ebpf::{
 };
 
 use crate::{
-    Verdict, fragment,
+    Verdict,
     frame::Frame,
     maps::{self, PEER_MACS, PEERS},
     packet::Packet,
@@ -50,7 +50,7 @@ pub(crate) fn is_from_peer(frame: impl Frame) -> bool {
 }
 
 /// Whether a flow that is handed to another node still can be. TCP waits for a backend's node that
-/// is down, which may come back with the connection intact.
+/// does not answer, which may come back with the connection intact, until that is known to be dead.
 #[inline(always)]
 pub(crate) fn can_hand(
     frame: impl Frame,
@@ -58,10 +58,12 @@ pub(crate) fn can_hand(
     flow: &Flow,
     backends_node: u64,
 ) -> bool {
-    let is_worth_waiting =
-        packet.tcp().is_some_and(|segment| !segment.opens()) && flow.node == backends_node;
-    let is_usable =
-        |peer: &Peer| peer.ifindex == frame.ifindex() && (!peer.is_down() || is_worth_waiting);
+    let limit = match packet.tcp() {
+        Some(segment) if !segment.opens() && flow.node == backends_node => Peer::DEAD,
+        _ if flow.is_unconfirmed() => Peer::DOWN,
+        _ => Peer::UNREACHABLE,
+    };
+    let is_usable = |peer: &Peer| peer.ifindex == frame.ifindex() && !peer.is(limit);
     PEERS.get(&flow.node).is_some_and(is_usable) && !is_from_peer(frame)
 }
 
@@ -73,7 +75,6 @@ pub(crate) fn hand(skb: Skb, packet: &Packet, node: u64) -> Verdict {
         if packet.hop_limit <= 1 {
             return Err(Reason::HopLimit);
         }
-        fragment::remember(packet);
         rewrite(skb, packet, &packet.tuple, packet.hop_limit - 1)?;
         let ours: Mac = skb.load(0)?;
         skb::redirect_out(peer.ifindex);
@@ -85,6 +86,6 @@ pub(crate) fn hand(skb: Skb, packet: &Packet, node: u64) -> Verdict {
 /// Gives a packet the tuple `to`, and lets it go on its way through the stack.
 #[inline(always)]
 pub(crate) fn translate(skb: Skb, packet: &Packet, to: &Tuple) -> Verdict {
-    fragment::remember(packet);
+    skb.set_translated(true);
     rewrite(skb, packet, to, packet.hop_limit).map_or_else(Verdict::Stop, |()| Verdict::Pass)
 }

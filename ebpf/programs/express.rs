@@ -11,6 +11,7 @@ use blixt_ebpf::{
     config::Forwarding,
     flow::Flow,
     header::{Ethernet, Ip, Ipv4, Ipv6},
+    host,
     sieve::Bit,
     ticket::Tallies,
 };
@@ -19,7 +20,10 @@ use crate::{
     forward,
     frame::{Action, Exit, Frame, Front},
     kernel::{self, Map},
-    maps::{self, BACKENDS, ENDPOINTS, FLOWS, PEERS, REPLIES, ROUTES, SERVED, TALLIES, UNPROVEN},
+    maps::{
+        self, BACKENDS, ENDPOINTS, FLOWS, PEERS, REPLIES, ROUTES, SCRATCH, SERVED, TALLIES,
+        UNPROVEN,
+    },
     packet::Packet,
     probe, reply, request,
     rewrite::rewrite_in_place,
@@ -45,16 +49,43 @@ pub(crate) fn serve<F: Frame>(frame: F, takes: Takes) -> Option<Action> {
     }
 }
 
-/// Whether a glance shows that a frame is no reply. For a hook that has no short way.
+/// Whether a glance shows that a frame is neither to nor from an endpoint, nor anything that a hook
+/// `takes`. For a hook that has no short way.
 #[inline(always)]
-pub(crate) fn is_no_reply(frame: impl Frame) -> bool {
+pub(crate) fn is_unrelated(frame: impl Frame, takes: Takes) -> bool {
+    #[inline(always)]
+    fn check<I: Ip>(front: Front, takes: Takes) -> Option<bool> {
+        let Glance { may_be_request, may_be_reply, needs_a_closer_look } =
+            Glance::at::<I>(front, takes)?;
+        Some(!(may_be_request || may_be_reply || needs_a_closer_look || is_to_endpoint::<I>(front)))
+    }
     let front = frame.front();
-    let glance = match front.at::<Ethernet>(0).map(|ethernet| ethernet.ether_type) {
-        Some(Ethernet::IPV4) => Glance::at::<Ipv4>(front, Takes::Replies),
-        Some(Ethernet::IPV6) => Glance::at::<Ipv6>(front, Takes::Replies),
-        _ => None,
-    };
-    glance.is_some_and(|glance| !glance.may_be_reply && !glance.needs_a_closer_look)
+    match front.at::<Ethernet>(0).map(|ethernet| ethernet.ether_type) {
+        Some(Ethernet::IPV4) => check::<Ipv4>(front, takes) == Some(true),
+        Some(Ethernet::IPV6) => check::<Ipv6>(front, takes) == Some(true),
+        _ => false,
+    }
+}
+
+/// Whether a frame that the short way has let pass may have the tuple of a Direct flow.
+#[inline(always)]
+pub(crate) fn may_look_direct(frame: impl Frame) -> bool {
+    let front = frame.front();
+    maps::settings().is_ok_and(|settings| settings.has_served_direct != 0)
+        && match front.at::<Ethernet>(0).map(|ethernet| ethernet.ether_type) {
+            Some(Ethernet::IPV4) => is_to_endpoint::<Ipv4>(front),
+            _ => is_to_endpoint::<Ipv6>(front),
+        }
+}
+
+#[inline(always)]
+fn is_to_endpoint<I: Ip>(front: Front) -> bool {
+    front.at::<I>(Ethernet::LEN).is_some_and(|ip| may_be_endpoint(ip.destination()))
+}
+
+#[inline(always)]
+pub(crate) fn may_be_endpoint(address: Addr) -> bool {
+    may_hold(&ENDPOINTS, address)
 }
 
 /// What its IP header says of a packet.
@@ -71,7 +102,7 @@ impl Glance {
         let ip = front.at::<I>(Ethernet::LEN)?;
         Some(Self {
             may_be_request: takes == Takes::All && may_hold(&SERVED, ip.destination()),
-            may_be_reply: may_hold(&ENDPOINTS, ip.source()),
+            may_be_reply: may_be_endpoint(ip.source()),
             needs_a_closer_look: !ip.speaks_for_itself()
                 || takes == Takes::All && probe::may_be(ip),
         })
@@ -99,7 +130,7 @@ fn serve_ip<F: Frame, I: Ip>(frame: F, front: Front, takes: Takes) -> Option<Act
 
 #[inline(never)]
 fn to_backend<F: Frame, I: Ip>(frame: F) -> Option<Action> {
-    let mut packet = Packet::new();
+    let packet = &mut SCRATCH.get()?.packet;
     packet.parse_plain::<I>(frame)?;
     // The long way tells the agent that such an address is in use.
     if may_hold(&UNPROVEN, packet.tuple.destination) {
@@ -115,28 +146,27 @@ fn to_backend<F: Frame, I: Ip>(frame: F) -> Option<Action> {
         return None;
     }
     if flow.is_handed() {
-        return to_peer::<I>(frame, &packet, flow, now);
-    }
-    let is_delivered = flow.forwarding == Forwarding::DIRECT;
-    if is_delivered && !F::CAN_DELIVER {
-        return None;
+        return to_peer::<I>(frame, packet, flow, now);
     }
     let ticket = ticket::of(flow)?;
     let (page, line) = Tallies::place(ticket.tally);
     let (route, tallies) = (ROUTES.get(&ticket.route.into())?, TALLIES.get_mut(&page)?);
-    if !request::continues(frame, &packet, flow, route.node) {
+    if !request::continues(frame, packet, flow, route.node, now) {
         return None;
     }
     let is_a_link = route.ifindex != 0 && route.next_hop != Addr::default();
-    let exit = if is_delivered {
-        Exit { action: Action::Pass, macs: None }
-    } else if is_a_link && fits(frame, &packet, route.ifindex, || route.mtu) {
+    let exit = if flow.forwarding == Forwarding::DIRECT {
+        Exit { action: frame.aim_on()?, macs: None }
+    } else if host::is_source(flow.translated.source) {
+        let action = frame.aim_in(maps::settings().ok()?.host_ifindex)?;
+        Exit { action, macs: Some([host::MAC, flow.hop.macs[0]]) }
+    } else if is_a_link && fits(frame, packet, route.ifindex, || route.mtu) {
         frame.aim_along((ticket.route, route), &flow.translated.destination, now)?
     } else {
         return None;
     };
-    request::track(&packet, flow, Some(&mut tallies.from_clients[line]), now);
-    Some(rewrite_in_place::<I>(frame, &packet, Some(&flow.translated), &exit))
+    request::track(packet, flow, Some(&mut tallies.from_clients[line]), now);
+    Some(rewrite_in_place::<I>(frame, packet, Some(&flow.translated), &exit))
 }
 
 /// Hands a packet to the node that holds its flow.
@@ -148,7 +178,7 @@ fn to_peer<I: Ip>(
     now: Tick,
 ) -> Option<Action> {
     let backend = BACKENDS.get(&flow.backend)?;
-    if !request::continues(frame, packet, flow, backend.node) {
+    if !request::continues(frame, packet, flow, backend.node, now) {
         return None;
     }
     let (peer, [_, ours]) = (PEERS.get(&flow.node)?, flow.hop.macs);
@@ -161,19 +191,22 @@ fn to_peer<I: Ip>(
 /// Passes a packet that is no reply.
 #[inline(never)]
 fn to_client<F: Frame, I: Ip>(frame: F) -> Option<Action> {
-    let mut packet = Packet::new();
+    let packet = &mut SCRATCH.get()?.packet;
     packet.parse_plain::<I>(frame)?;
     let Some(client) = REPLIES.get(&packet.tuple) else { return Some(Action::Pass) };
     let now = kernel::now();
-    let flow = reply::known(&packet, client, Forwarding::NAT, now)?;
+    let flow = reply::known(packet, client, Forwarding::NAT, now)?;
+    if flow.is_quarantined(now) {
+        return None;
+    }
     let (page, line) = Tallies::place(ticket::of(flow)?.tally);
     let (ifindex, tallies) = (flow.hop.ifindex, TALLIES.get_mut(&page)?);
-    if flow.is_hop_doubtful(now) || !fits(frame, &packet, ifindex, || frame.mtu_of(ifindex)) {
+    if flow.is_hop_doubtful(now) || !fits(frame, packet, ifindex, || frame.mtu_of(ifindex)) {
         return None;
     }
     let exit = Exit { action: frame.aim_out(ifindex)?, macs: Some(flow.hop.macs) };
-    reply::track(&packet, flow, Some(&mut tallies.from_backends[line]), now);
-    Some(rewrite_in_place::<I>(frame, &packet, Some(&client.reversed()), &exit))
+    reply::track(packet, flow, Some(&mut tallies.from_backends[line]), now);
+    Some(rewrite_in_place::<I>(frame, packet, Some(&client.reversed()), &exit))
 }
 
 /// Whether a packet can go out by a device as it is. The host device takes more than that.

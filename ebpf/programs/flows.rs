@@ -1,25 +1,19 @@
-//! Opening and removing flows, and finding each a source port.
+//! Opening and removing flows.
 
 use blixt_ebpf::{
     Addr, Port, Tick,
-    choice::combine,
     config::{Backend, Forwarding},
-    flow::{Flow, State, Tuple},
+    flow::{Flow, Tuple},
     report::Reason,
 };
 
 use crate::{
     kernel,
-    maps::{self, COUNTERS, FLOWS, REPLIES, USAGE},
+    maps::{self, COUNTERS, FLOWS, REPLIES, SCRATCH, USAGE},
+    ports::{self, Search},
     report,
+    skb::Skb,
 };
-
-/// Ports tried for one flow. With 25,000 of the default ports taken, all fail once in 10^8 flows.
-const PROBES: u32 = 128;
-/// After this many, a flow that is not established makes way even if it is not spent.
-const PATIENT_PROBES: u32 = 32;
-/// After this many, established flows have nearly every port, and a settled one makes way too.
-const PRESSED_PROBES: u32 = 96;
 
 /// What has been decided for a new flow.
 pub(crate) struct Opening {
@@ -41,20 +35,23 @@ impl Opening {
 
 /// Opens a flow for `client`, in place of any that it had.
 #[inline(always)]
-pub(crate) fn open(client: &Tuple, new: &Opening) -> Result<(), Reason> {
+pub(crate) fn open(skb: Skb, client: &Tuple, new: &Opening) -> Result<(), Reason> {
     let is_handed = new.forwarding == Forwarding::HANDED;
     if !is_handed && new.backend.path.ifindex == 0 {
         return Err(Reason::NoRoute);
     }
-    forget(client);
-    let port = if is_handed {
-        shortage(&client.destination, new.forwarding).map_or(Ok(client.source_port), Err)?
-    } else {
-        Some(claim_port(client, new)).filter(|port| *port != Port::new(0)).ok_or_else(|| {
-            shortage(&client.destination, new.forwarding).unwrap_or(Reason::PortsExhausted)
-        })?
-    };
-    insert(client, new, port)?;
+    let search = &mut SCRATCH.get().ok_or(Reason::Internal)?.search;
+    let keeps_port = replace(client, new, search);
+    if let Some(reason) = shortage(&client.destination, new.forwarding)
+        && !keeps_port
+        && (is_handed || !ports::evict(client, search))
+    {
+        return Err(reason);
+    }
+    if !is_handed && !keeps_port && !ports::claim(skb, client, search) {
+        return Err(Reason::PortsExhausted);
+    }
+    insert(client, new, search)?;
     // The node that holds a flow is the one that counts it.
     if !is_handed && let Some(counters) = COUNTERS.get_mut(&new.backend.listener) {
         counters.flows += 1;
@@ -77,91 +74,46 @@ fn shortage(address: &Addr, forwarding: Forwarding) -> Option<Reason> {
     USAGE.get(address)?.shortage(free, forwarding)
 }
 
-/// Takes a source port toward the backend by entering it in `REPLIES`; port zero if none is found.
-/// A Direct flow keeps the client's own, unless that reaches the backend through another listener.
-///
-/// An address with no room left may still replace one of its own flows that is not established. So
-/// real clients get through a flood: they finish their handshake before their turn comes.
+/// Removes the flow that a client had, and starts the search for the new one's port. Returns true
+/// if it has the old one's, so that the backend sees a port come back as the client's did.
 #[inline(never)]
-fn claim_port(client: &Tuple, new: &Opening) -> Port {
-    let Ok(settings) = maps::settings() else { return Port::new(0) };
-    let [high, low] = client.source.halves();
-    let mut search = Search {
-        reply: new.translate(client, client.source_port).reversed(),
-        // The same for the same client port, so that the backend sees it reused as the client did.
-        hash: combine(settings.seed ^ high, low ^ u64::from(client.source_port.get()) << 48),
-        client,
-        now: new.now,
-        must_replace: shortage(&client.destination, new.forwarding).is_some(),
-        is_done: false,
-    };
-    kernel::repeat(PROBES, |probe| {
-        let fraction = combine(search.hash, probe.into()) >> 32;
-        #[expect(clippy::cast_possible_truncation, reason = "scaled to a 16-bit count")]
-        let offset = ((fraction * u64::from(settings.nat_ports)) >> 32) as u16;
-        if probe > 0 || new.forwarding == Forwarding::NAT {
-            search.reply.destination_port = Port::new(settings.first_nat_port.wrapping_add(offset));
-        }
-        search.is_done = search.vacate(probe) && REPLIES.claim(&search.reply, search.client);
-        !search.is_done
+fn replace(client: &Tuple, new: &Opening, search: &mut Search) -> bool {
+    search.start(client, new.forwarding, new.now);
+    let old = FLOWS.get(client).filter(|old| old.forwarding == new.forwarding && !old.is_handed());
+    let port = old.map_or(client.source_port, |old| old.translated.source_port);
+    let translated = new.translate(client, port);
+    search.reply = translated.reversed();
+    // The stack may have taken the tuple of a flow that has expired, unless it has seen that flow.
+    let is_same = old.is_some_and(|old| {
+        old.translated == translated
+            && (old.forwarding == Forwarding::DIRECT || !old.is_expired(new.now))
+            && !old.is_quarantined(new.now)
     });
-    if search.is_done { search.reply.destination_port } else { Port::new(0) }
-}
-
-struct Search<'a> {
-    reply: Tuple,
-    hash: u64,
-    client: &'a Tuple,
-    now: Tick,
-    must_replace: bool,
-    is_done: bool,
-}
-
-impl Search<'_> {
-    /// Whether the port being tried may be taken, after removing a flow that has to make way.
-    #[inline(always)]
-    fn vacate(&self, probe: u32) -> bool {
-        let Some(holder) = REPLIES.get(&self.reply) else { return !self.must_replace };
-        let is_pressed = probe >= PATIENT_PROBES;
-        let port = self.reply.destination_port;
-        let Some(flow) = FLOWS.get(holder).filter(|flow| flow.translated.source_port == port)
-        else {
-            // Another CPU is about to add the flow, or else it was lost in a race with the sweeper.
-            return is_pressed && !self.must_replace && REPLIES.remove(&self.reply);
-        };
-        let yields = flow.is_spent(self.now)
-            || is_pressed && flow.state() != State::Established
-            || probe >= PRESSED_PROBES && !self.must_replace && flow.is_settled(self.now);
-        let helps = !self.must_replace || holder.destination == self.client.destination;
-        // Copied, as the entry that holds it is the first to go.
-        yields && helps && remove(&{ *holder })
-    }
+    remove(client);
+    is_same && REPLIES.claim(&search.reply, client)
 }
 
 #[inline(never)]
-fn insert(client: &Tuple, new: &Opening, port: Port) -> Result<(), Reason> {
-    let flow =
-        Flow::new(new.translate(client, port), new.key, new.backend, new.forwarding, new.now);
-    if FLOWS.claim(client, &flow) {
+fn insert(client: &Tuple, new: &Opening, search: &Search) -> Result<(), Reason> {
+    let flow = &mut SCRATCH.get().ok_or(Reason::Internal)?.flow;
+    *flow = Flow::new(search.reply.reversed(), new.key, new.backend, new.forwarding, new.now);
+    if new.now.is_before(search.quarantine) {
+        flow.quarantine(search.quarantine);
+    }
+    if FLOWS.claim(client, flow) {
         account(&client.destination, 1, 1);
         return Ok(());
     }
     if !flow.is_handed() {
-        REPLIES.remove(&flow.translated.reversed());
+        REPLIES.remove(&search.reply);
     }
     // Another CPU may have opened it first.
     FLOWS.get(client).map(drop).ok_or(Reason::TableFull)
 }
 
-/// [`remove`], on a stack frame of its own.
-#[inline(never)]
-fn forget(client: &Tuple) {
-    remove(client);
-}
-
 /// Removes a client's flow. Returns false if it had none.
-#[inline(always)]
-fn remove(client: &Tuple) -> bool {
+#[inline(never)]
+pub(crate) fn remove(client: &Tuple) -> bool {
     let Some(flow) = FLOWS.get(client) else { return false };
     let unconfirmed = i32::from(flow.is_unconfirmed());
     let reply = flow.translated.reversed();
@@ -173,6 +125,14 @@ fn remove(client: &Tuple) -> bool {
         account(&client.destination, -1, -unconfirmed);
     }
     is_removed
+}
+
+/// Lets a Nat flow's port rest, once either end has begun to close it.
+#[inline(never)]
+pub(crate) fn rest(flow: &Flow, now: Tick) {
+    if flow.forwarding == Forwarding::NAT {
+        ports::rest(&flow.translated.reversed(), now);
+    }
 }
 
 #[inline(always)]

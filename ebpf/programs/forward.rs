@@ -9,7 +9,7 @@ use blixt_ebpf::{
 };
 
 use crate::{
-    Verdict, fragment,
+    Verdict,
     frame::Frame,
     maps,
     packet::Packet,
@@ -22,7 +22,7 @@ pub(crate) const SAFE_SIZE: u32 = 576;
 
 /// How a packet leaves.
 enum Exit {
-    /// It is for this node, or has to be fragmented, and has been redirected to the host device.
+    /// It is for the stack, or has to be fragmented, and has been redirected to the host device.
     Taken,
     /// It is rewritten, and fits its link.
     Link,
@@ -30,12 +30,18 @@ enum Exit {
 
 #[inline(never)]
 pub(crate) fn to_backend(skb: Skb, packet: &mut Packet, to: &Tuple, path: &Path) -> Verdict {
-    if path.ifindex == 0 {
+    // A flow keeps its way, also when its backend's path has changed since.
+    let ifindex = match maps::settings() {
+        Ok(settings) if host::is_source(to.source) => settings.host_ifindex,
+        _ => path.ifindex,
+    };
+    if ifindex == 0 {
         return Reason::NoRoute.into();
     }
-    match prepare(skb, packet, to, path.ifindex, || path.mtu) {
-        Ok(Exit::Link) if path.next_hop == Addr::default() => skb::redirect_routed(path.ifindex),
-        Ok(Exit::Link) => skb::redirect_to(path.ifindex, path.next_hop),
+    skb.set_translated(true);
+    match prepare(skb, packet, to, ifindex, || path.mtu) {
+        Ok(Exit::Link) if path.next_hop == Addr::default() => skb::redirect_routed(ifindex),
+        Ok(Exit::Link) => skb::redirect_to(ifindex, path.next_hop),
         Ok(Exit::Taken) => {}
         Err(reason) => return reason.into(),
     }
@@ -48,17 +54,17 @@ pub(crate) fn to_backend(skb: Skb, packet: &mut Packet, to: &Tuple, path: &Path)
 pub(crate) fn to_client(
     skb: Skb,
     packet: &mut Packet,
-    client: &Tuple,
+    to: &Tuple,
     flow: &Flow,
     now: Tick,
 ) -> Verdict {
     let ifindex = flow.hop.ifindex;
-    let sent = prepare(skb, packet, &client.reversed(), ifindex, || skb.mtu_of(ifindex));
+    let sent = prepare(skb, packet, to, ifindex, || skb.mtu_of(ifindex));
     let sent = sent.and_then(|exit| {
         if matches!(exit, Exit::Taken) {
             return Ok(());
         }
-        if flow.is_hop_doubtful(now) && by_route(skb, client, ifindex) {
+        if flow.is_hop_doubtful(now) && by_route(skb, &to.destination, ifindex) {
             return Ok(());
         }
         skb::redirect_out(ifindex);
@@ -69,8 +75,8 @@ pub(crate) fn to_client(
 
 /// Redirects to the node's next hop toward a client. Returns false if it has none on that device.
 #[inline(never)]
-fn by_route(skb: Skb, client: &Tuple, ifindex: u32) -> bool {
-    let Some(next_hop) = skb.next_hop(ifindex, client.source) else { return false };
+fn by_route(skb: Skb, client: &Addr, ifindex: u32) -> bool {
+    let Some(next_hop) = skb.next_hop(ifindex, *client) else { return false };
     skb::redirect_to(ifindex, next_hop);
     true
 }
@@ -78,7 +84,7 @@ fn by_route(skb: Skb, client: &Tuple, ifindex: u32) -> bool {
 /// Hands a frame to this node's stack.
 #[inline(always)]
 pub(crate) fn to_host(skb: Skb, host_ifindex: u32) -> Result<(), Reason> {
-    skb::redirect_in(host_ifindex);
+    skb.aim_in(host_ifindex);
     skb.store(0, &host::MAC)
 }
 
@@ -108,7 +114,6 @@ fn prepare(
     if packet.exceeded_mtu != 0 && !packet.may_fragment {
         return Err(Reason::TooBig);
     }
-    fragment::remember(packet);
     rewrite(skb, packet, to, packet.hop_limit - 1)?;
     if ifindex == host_ifindex {
         to_host(skb, host_ifindex)?;

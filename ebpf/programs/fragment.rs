@@ -1,35 +1,48 @@
-//! Fragments: finding the flow of those without ports, and making new ones for a narrower link.
-//!
-//! A redirect does not fragment, and a program cannot cut a copy of its packet without cutting the
-//! packet too. So an IPv4 packet that is too big crosses the host pair, which also finishes its
-//! checksum. There [`split`] sends a copy for each fragment back into the pair, with that fragment
-//! at its front, and [`trim`] cuts off the rest.
+//! Finding the flow of a fragment that has no ports. Fragments are forwarded one by one, and never
+//! reassembled. One that overtakes its first is set aside, and received again when that has come.
 
 use blixt_ebpf::{
     Tick,
-    checksum::Sum,
-    flow::{Datagram, DatagramPorts},
-    header::{Ethernet, Ipv4},
-    host::Slip,
-    report::Reason,
+    fragment::{Datagram, DatagramPorts, EarlyKey},
 };
 
 use crate::{
-    DROP, REDIRECT,
-    frame::Frame,
-    kernel,
-    maps::FRAGMENTS,
+    express, kernel,
+    maps::{ADDRESSES, EARLY_FRAGMENTS, FRAGMENTS, LISTENERS, REPLIES, SCRATCH},
     packet::{Kind, Packet},
-    report,
-    skb::{self, Skb},
+    skb::Skb,
 };
 
 /// Seconds after a first fragment in which the others are recognised.
 const LIFETIME: u32 = 5;
-/// The largest fragment made, since no more can be removed from a packet in one step.
-const LARGEST: u32 = 4000;
-/// Enough fragments for 64 KiB on the narrowest link.
-const MOST: u32 = 128;
+/// Seconds that a fragment waits for its first.
+const PATIENCE: u32 = 2;
+/// The fragments of one datagram that may wait: all of 64 KiB, at the smallest MTU of IPv6.
+const MOST_EARLY: u32 = 54;
+
+/// Keeps the ports of a first fragment, or gives them to a later one. For a hook that gets its
+/// packets from this node's stack, and so in order.
+#[inline(always)]
+pub(crate) fn follow(packet: &mut Packet) {
+    if packet.is_fragment {
+        share_ports(packet);
+    }
+}
+
+/// The same at a device's ingress.
+#[inline(always)]
+pub(crate) fn follow_unordered(skb: Skb, packet: &mut Packet) {
+    if !packet.is_fragment {
+        return;
+    }
+    share_ports(packet);
+    match packet.kind {
+        Kind::Transport => release(skb, packet),
+        // The first may have come by on another CPU meanwhile.
+        Kind::OrphanFragment if set_aside(skb, packet) => share_ports(packet),
+        _ => {}
+    }
+}
 
 #[inline(always)]
 fn datagram(packet: &Packet) -> Datagram {
@@ -38,98 +51,70 @@ fn datagram(packet: &Packet) -> Datagram {
     Datagram { source, destination, id: packet.datagram, protocol: tuple.protocol.into() }
 }
 
-/// Keeps the packet's ports, if it is a first fragment.
-#[inline(always)]
-pub(crate) fn remember(packet: &Packet) {
-    if packet.is_fragment && packet.kind == Kind::Transport {
-        keep_ports(packet);
+#[inline(never)]
+fn share_ports(packet: &mut Packet) {
+    let (key, now) = (datagram(packet), kernel::now());
+    let tuple = &mut packet.tuple;
+    if packet.kind == Kind::Transport {
+        let (source, destination) = (tuple.source_port, tuple.destination_port);
+        FRAGMENTS.set(&key, &DatagramPorts { source, destination, until: now.after(LIFETIME) });
+    } else if packet.kind == Kind::OrphanFragment
+        && let Some(ports) = FRAGMENTS.get(&key).filter(|ports| now.is_before(ports.until))
+    {
+        (tuple.source_port, tuple.destination_port) = (ports.source, ports.destination);
+        packet.kind = Kind::LaterFragment;
     }
 }
 
-#[inline(never)]
-fn keep_ports(packet: &Packet) {
-    let (source, destination) = (packet.tuple.source_port, packet.tuple.destination_port);
-    let until = kernel::now().after(LIFETIME);
-    FRAGMENTS.set(&datagram(packet), &DatagramPorts { source, destination, until });
+#[inline(always)]
+fn is_waiting(key: &EarlyKey, now: Tick) -> bool {
+    EARLY_FRAGMENTS.get(key).is_some_and(|early| now.is_before(early.until))
 }
 
-/// Gives a later fragment the ports of its first. Returns false if that has not come by.
+/// Keeps a copy of a fragment that may be ours. Returns whether it did.
 #[inline(never)]
-pub(crate) fn recall(packet: &mut Packet, now: Tick) -> bool {
-    let ports = FRAGMENTS.get(&datagram(packet)).filter(|ports| now.is_before(ports.until));
-    let Some(ports) = ports else { return false };
-    (packet.tuple.source_port, packet.tuple.destination_port) = (ports.source, ports.destination);
+fn set_aside(skb: Skb, packet: &Packet) -> bool {
+    let may_be_ours = express::may_be_endpoint(packet.tuple.source)
+        || ADDRESSES.get(&packet.tuple.destination).is_some();
+    let Some(copy) = SCRATCH.get().map(|it| &mut it.fragment).filter(|_| may_be_ours) else {
+        return false;
+    };
+    if skb.save(packet.ip, packet.len, copy).is_err() {
+        return false;
+    }
+    let mut key = EarlyKey { datagram: datagram(packet), index: 0 };
+    copy.until = kernel::now().after(PATIENCE);
+    kernel::repeat(MOST_EARLY, |index| {
+        key.index = index.into();
+        is_waiting(&key, kernel::now())
+    });
+    EARLY_FRAGMENTS.set(&key, copy);
     true
 }
 
-#[inline(always)]
-pub(crate) fn split(skb: Skb) -> i32 {
-    if let Some(slip) = slip(skb) {
-        let mtu = slip.mtu.min(LARGEST);
-        kernel::repeat(MOST, move |_| {
-            send_front(skb, mtu).unwrap_or_else(|reason| {
-                report::count_drop(reason);
-                false
-            })
-        });
+/// Has the fragments that wait for this first one received again, if it is ours. A program can copy
+/// only its own packet, so that takes the form of each in turn.
+#[inline(never)]
+fn release(skb: Skb, packet: &Packet) {
+    let mut key = EarlyKey { datagram: datagram(packet), index: 0 };
+    let is_due = EARLY_FRAGMENTS.get(&key).is_some() && is_ours(packet);
+    let Some(first) = SCRATCH.get().map(|it| &mut it.fragment).filter(|_| is_due) else { return };
+    if skb.save(packet.ip, packet.len, first).is_err() {
+        return;
     }
-    DROP
+    kernel::repeat(MOST_EARLY, |index| {
+        key.index = index.into();
+        let Some(early) = EARLY_FRAGMENTS.get(&key) else { return false };
+        if kernel::now().is_before(early.until) && skb.restore(packet.ip, early).is_ok() {
+            skb.receive_copy();
+        }
+        EARLY_FRAGMENTS.remove(&key)
+    });
+    // This fails only for lack of memory, and then so does the rewriting that follows.
+    let _ = skb.restore(packet.ip, first);
 }
 
-/// Sends the front of the packet as a fragment, and removes it. Returns whether more is left.
-#[inline(always)]
-fn send_front(skb: Skb, mtu: u32) -> Result<bool, Reason> {
-    let whole: Ipv4 = skb.load(Ethernet::LEN)?;
-    let len = u32::from(u16::from_be(whole.total_length));
-    if len <= mtu {
-        skb.send_copy(skb.ifindex());
-        return Ok(false);
-    }
-    let taken = mtu.wrapping_sub(whole.header_length()) & !7;
-    let front_len = whole.header_length() + taken;
-    let fragment = u16::from_be(whole.fragment);
-
-    let mut front = Ipv4 {
-        total_length: short(front_len)?.to_be(),
-        fragment: (fragment | Ipv4::MORE_FRAGMENTS).to_be(),
-        ..whole
-    };
-    front.checksum = Sum::change(&whole, &front).update(whole.checksum);
-    skb.store(Ethernet::LEN, &front)?;
-    skb.send_copy(skb.ifindex());
-
-    // Options go with the first fragment only.
-    let mut rest = Ipv4 {
-        version_and_length: Ipv4::PLAIN,
-        total_length: short(len - front_len + Ipv4::LEN)?.to_be(),
-        fragment: fragment.wrapping_add(short(taken / 8)?).to_be(),
-        checksum: 0,
-        ..whole
-    };
-    rest.checksum = Sum::of(&rest).checksum();
-    skb.remove_after_ip_header(front_len - Ipv4::LEN)?;
-    skb.store(Ethernet::LEN, &rest)?;
-    Ok(true)
-}
-
-#[inline(always)]
-pub(crate) fn trim(skb: Skb) -> i32 {
-    let Some(slip) = slip(skb) else { return DROP };
-    let Ok(header) = skb.load::<Ipv4>(Ethernet::LEN) else { return DROP };
-    if let Err(reason) = skb.resize(Ethernet::LEN + u32::from(u16::from_be(header.total_length))) {
-        report::count_drop(reason);
-        return DROP;
-    }
-    skb::redirect_routed(slip.ifindex);
-    REDIRECT
-}
-
-#[inline(always)]
-fn slip(skb: Skb) -> Option<Slip> {
-    skb.load::<Slip>(0).ok().filter(|slip| slip.tag == Slip::TAG)
-}
-
-#[inline(always)]
-fn short(value: u32) -> Result<u16, Reason> {
-    u16::try_from(value).map_err(|_| Reason::Malformed)
+#[inline(never)]
+fn is_ours(packet: &Packet) -> bool {
+    LISTENERS.get(&packet.tuple.frontend()).is_some() || REPLIES.get(&packet.tuple).is_some()
 }

@@ -9,10 +9,6 @@ use crate::packet::Packet;
 
 /// A frame as a hook hands it to a program.
 pub(crate) trait Frame: Copy {
-    /// Whether a packet that it has changed can go on to the stack. XDP's cannot, as it has no way to
-    /// correct the sum over the whole packet that some cards deliver.
-    const CAN_DELIVER: bool;
-
     /// The bytes that lie in one piece at its front.
     fn front(self) -> Front;
 
@@ -42,6 +38,12 @@ pub(crate) trait Frame: Copy {
 
     /// Arranges for the frame to leave along an entry of `ROUTES` to `destination`, if this hook can send there.
     fn aim_along(self, route: (u16, &Route), destination: &Addr, now: Tick) -> Option<Exit>;
+
+    /// Arranges for the frame to go on to the stack after it has been changed, if this hook allows that.
+    fn aim_on(self) -> Option<Action>;
+
+    /// The same, as if the host device had received it.
+    fn aim_in(self, host_ifindex: u32) -> Option<Action>;
 
     /// Its Ethernet destination and source.
     #[inline(always)]

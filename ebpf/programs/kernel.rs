@@ -16,7 +16,7 @@ use aya_ebpf::{
     },
 };
 use blixt_ebpf::Tick;
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 
 /// Reads a field of a program's context.
 macro_rules! field {
@@ -86,7 +86,7 @@ pub(crate) struct Map<K, V> {
     types: core::marker::PhantomData<(K, V)>,
 }
 
-impl<K: Pod, V: Pod> Map<K, V> {
+impl<K, V> Map<K, V> {
     /// Declares a map that is pinned by its name.
     #[expect(clippy::cast_possible_truncation, reason = "keys and values are small")]
     pub(crate) const fn new(kind: bpf_map_type::Type, max_entries: u32, flags: u32) -> Self {
@@ -111,7 +111,9 @@ impl<K: Pod, V: Pod> Map<K, V> {
     fn handle(&self) -> *mut c_void {
         ptr::from_ref(self).cast_mut().cast()
     }
+}
 
+impl<K: Pod, V: Pod> Map<K, V> {
     #[inline(always)]
     pub(crate) fn get(&self, key: &K) -> Option<&'static V> {
         self.get_mut(key).map(|value| &*value)
@@ -151,6 +153,26 @@ impl<K: Pod, V: Pod> Map<K, V> {
     pub(crate) fn remove(&self, key: &K) -> bool {
         // SAFETY: the map was declared with the size of this type.
         unsafe { bpf_map_delete_elem(self.handle(), ptr::from_ref(key).cast()) == 0 }
+    }
+}
+
+/// Room for a value that is too large for the stack. Each CPU has its own, and runs one program at
+/// a time: a redirect takes effect after the program has returned, and a copy for an ingress is queued.
+#[repr(transparent)]
+pub(crate) struct Scratch<T>(Map<u32, T>);
+
+impl<T: Zeroable> Scratch<T> {
+    pub(crate) const fn new() -> Self {
+        Self(Map::derived(bpf_map_type::BPF_MAP_TYPE_PERCPU_ARRAY, 1))
+    }
+
+    /// The value, as its last user left it. No caller holds it twice.
+    #[inline(always)]
+    pub(crate) fn get(&self) -> Option<&'static mut T> {
+        // SAFETY: it starts as zeros, which are a valid `T`, and only this CPU writes it.
+        unsafe {
+            bpf_map_lookup_elem(self.0.handle(), ptr::from_ref(&0_u32).cast()).cast::<T>().as_mut()
+        }
     }
 }
 

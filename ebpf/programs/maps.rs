@@ -15,15 +15,21 @@ use aya_ebpf::{
 use blixt_ebpf::{
     Addr, Mac,
     choice::{Chunk, ChunkKey},
-    config::{Address, Backend, Frontend, Listener, Settings, Source},
-    flow::{Datagram, DatagramPorts, Flow, Tuple, Usage},
+    config::{Address, Backend, Frontend, Listener, Settings, Source, Uplink},
+    flow::{Flow, Tuple, Usage},
+    fragment::{Datagram, DatagramPorts, Early, EarlyKey},
+    nat::{Remap, TimeWait},
     peer::{Page, Peer},
     report::{Budget, Counters, Reason, Trace},
     sieve,
     ticket::{self, Route, Tallies, Tally},
 };
 
-use crate::{kernel::Map, next_hop::NextHop};
+use crate::{
+    kernel::{Map, Scratch},
+    next_hop::NextHop,
+    scratch::Workspace,
+};
 
 #[map]
 static SETTINGS: Map<u32, Settings> = Map::new(ARRAY, 1, 0);
@@ -55,6 +61,10 @@ pub(crate) static REPLIES: Map<Tuple, Tuple> = Map::new(HASH, 1, 0);
 pub(crate) static USAGE: Map<Addr, Usage> = Map::new(HASH, 1, ON_DEMAND);
 #[map]
 pub(crate) static FRAGMENTS: Map<Datagram, DatagramPorts> = Map::new(LRU_HASH, 16_384, 0);
+#[map]
+pub(crate) static REMAPS: Map<Tuple, Remap> = Map::new(HASH, Remap::MOST, ON_DEMAND);
+#[map]
+pub(crate) static TIME_WAIT: Map<u32, TimeWait> = Map::new(ARRAY, TimeWait::PAGES, 0);
 
 #[map]
 pub(crate) static COUNTERS: Map<u64, Counters> = Map::new(PERCPU_HASH, 1, ON_DEMAND);
@@ -88,6 +98,12 @@ pub(crate) static ROUTES: Map<u32, Route> = Map::derived(ARRAY, ticket::ROUTES);
 pub(crate) static OUTLETS: Map<u32, [u32; 2]> = Map::derived(DEVMAP_HASH, 1024);
 #[map]
 pub(crate) static NEXT_HOPS: Map<u32, NextHop> = Map::derived(PERCPU_ARRAY, NextHop::SLOTS);
+#[map]
+pub(crate) static UPLINKS: Map<u32, Uplink> = Map::derived(HASH, 4096);
+#[map]
+pub(crate) static EARLY_FRAGMENTS: Map<EarlyKey, Early> = Map::derived(LRU_HASH, 256);
+#[map]
+pub(crate) static SCRATCH: Scratch<Workspace> = Scratch::new();
 
 /// The settings. An array always has its entry, but the verifier wants to see the check.
 #[inline(always)]

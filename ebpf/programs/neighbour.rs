@@ -1,5 +1,8 @@
 //! Answering ARP and NDP for the addresses that this node owns. Doing it here keeps them reachable
 //! while the agent restarts.
+//!
+//! A node whose agent stays away goes on answering for an address until another node takes it. It
+//! can tell by that node's probe for the address (RFC 5227), or by its announcement.
 
 use blixt_ebpf::{
     Addr, Mac,
@@ -8,22 +11,27 @@ use blixt_ebpf::{
 use bytemuck::cast;
 
 use crate::{
-    DROP, NEXT, REDIRECT,
+    DROP, NEXT, REDIRECT, direct,
     frame::Frame,
     kernel,
     maps::{self, ADDRESSES},
-    packet::Packet,
+    packet::{Kind, Packet},
     skb::{self, Skb},
 };
 
 #[inline(never)]
 pub(crate) fn answer_arp(skb: Skb) -> i32 {
     let Ok(request) = skb.load::<Arp>(Ethernet::LEN) else { return NEXT };
+    let target = Addr::v4(cast(request.target));
     // A request for the sender's own address is its announcement, and no question.
-    if request.kind != Arp::REQUEST || request.sender == request.target {
+    let is_announcement = request.sender == request.target;
+    if is_announcement || request.sender == [0; 2] && direct::is_from_peer(skb) {
+        give_up_if_lapsed(&target);
+    }
+    if request.kind != Arp::REQUEST || is_announcement {
         return NEXT;
     }
-    let Some(&mac) = claim(skb, Addr::v4(cast(request.target))) else { return NEXT };
+    let Some(&mac) = claim(skb, target) else { return NEXT };
     let reply = Arp {
         kind: Arp::REPLY,
         sender_mac: mac,
@@ -36,15 +44,19 @@ pub(crate) fn answer_arp(skb: Skb) -> i32 {
 }
 
 #[inline(never)]
-pub(crate) fn answer_solicitation(skb: Skb, packet: &Packet) -> i32 {
+pub(crate) fn serve_ndp(skb: Skb, packet: &Packet) -> i32 {
     let Ok(target) = skb.load::<Addr>(Ethernet::LEN + packet.payload) else { return NEXT };
     let Ok([_, sender_mac]) = skb.load::<[Mac; 2]>(0) else { return NEXT };
     if packet.hop_limit != Advertisement::HOP_LIMIT || target.is_v4() {
         return NEXT;
     }
-    let Some(&mac) = claim(skb, target) else { return NEXT };
     // A host that checks whether the address is free has none to be answered at.
     let solicitor = Some(packet.tuple.source).filter(|source| source.can_be_answered());
+    let is_announcement = packet.kind == Kind::Advertisement;
+    if is_announcement || solicitor.is_none() && direct::is_from_peer(skb) {
+        give_up_if_lapsed(&target);
+    }
+    let Some(&mac) = claim(skb, target).filter(|_| !is_announcement) else { return NEXT };
     let destination_mac = if solicitor.is_some() { sender_mac } else { Ipv6::ALL_NODES_MAC };
     let written = skb
         .reuse(Ethernet::LEN + Advertisement::LEN)
@@ -57,8 +69,16 @@ pub(crate) fn answer_solicitation(skb: Skb, packet: &Packet) -> i32 {
 #[inline(always)]
 fn claim(skb: Skb, address: Addr) -> Option<&'static Mac> {
     let address = ADDRESSES.get(&address)?;
-    let is_live = kernel::now().is_before(maps::settings().ok()?.claims_until);
-    (is_live && address.announce_ifindex == skb.ifindex()).then_some(&address.mac)
+    (address.announce_ifindex == skb.ifindex()).then_some(&address.mac)
+}
+
+#[inline(always)]
+fn give_up_if_lapsed(address: &Addr) {
+    if maps::settings().is_ok_and(|settings| !kernel::now().is_before(settings.claims_until))
+        && let Some(address) = ADDRESSES.get_mut(address)
+    {
+        address.announce_ifindex = 0;
+    }
 }
 
 #[inline(always)]

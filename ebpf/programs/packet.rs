@@ -11,37 +11,46 @@ use bytemuck::Zeroable;
 
 use crate::{
     frame::Frame,
+    maps::SCRATCH,
     skb::{Skb, size},
 };
 
 /// IPv6 extension headers that may come before the transport header.
 const EXTENSIONS: u32 = 6;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Zeroable)]
+#[repr(u8)]
 pub(crate) enum Kind {
+    /// Only the addresses can be relied on.
+    Malformed = 0,
     /// TCP or UDP with its header.
     Transport,
-    /// A fragment of TCP or UDP other than the first, which has no ports.
+    /// A fragment of TCP or UDP other than the first, which has been given the ports of that.
     LaterFragment,
+    /// The same, while its ports are not known.
+    OrphanFragment,
     /// An ICMP error about TCP or UDP.
     Error,
     /// An ICMP echo request.
     Echo,
     /// An IPv6 neighbour solicitation.
     Solicitation,
+    /// An IPv6 neighbour advertisement.
+    Advertisement,
     /// Anything else that is well formed.
     Other,
-    /// Only the addresses can be relied on.
-    Malformed,
 }
 
 /// What is known of a packet. Offsets count from its IP header.
+#[derive(Zeroable)]
 pub(crate) struct Packet {
     /// For an ICMP error, the reverse of the tuple that it quotes: the tuple of the packets that
     /// travel the same way.
     pub(crate) tuple: Tuple,
     /// Zero for anything but TCP.
     pub(crate) segment: Segment,
+    /// Where the IP header is in the frame.
+    pub(crate) ip: u32,
     /// The length of the IP packet.
     pub(crate) len: u32,
     /// Where the transport header starts.
@@ -60,22 +69,27 @@ pub(crate) struct Packet {
 }
 
 impl Packet {
+    /// Reads the packet whose IP header starts at `ip`, into this CPU's scratch. `None` if it is not IP.
     #[inline(always)]
-    pub(crate) fn new() -> Self {
-        Self {
-            tuple: Tuple::zeroed(),
-            segment: Segment::default(),
-            len: 0,
-            transport: 0,
-            payload: 0,
-            datagram: 0,
-            exceeded_mtu: 0,
-            kind: Kind::Malformed,
-            hop_limit: 0,
-            is_v6: false,
-            is_fragment: false,
-            may_fragment: false,
+    pub(crate) fn of(skb: Skb, ip: u32) -> Option<&'static mut Self> {
+        let packet = &mut SCRATCH.get()?.packet;
+        packet.parse(skb, ip).then_some(packet)
+    }
+
+    /// Whether it belongs to a TCP or UDP flow, whose tuple is known.
+    #[inline(always)]
+    pub(crate) fn has_ports(&self) -> bool {
+        matches!(self.kind, Kind::Transport | Kind::LaterFragment | Kind::Error)
+    }
+
+    /// Gives the packet an Ethernet header if it came without one, as it needs to be sent on.
+    #[inline(always)]
+    pub(crate) fn ensure_ethernet(&mut self, skb: Skb) -> Result<(), Reason> {
+        if self.ip == 0 {
+            skb.push_ethernet()?;
+            self.ip = Ethernet::LEN;
         }
+        Ok(())
     }
 
     /// The TCP header's part in the flow; `None` for UDP.
@@ -99,6 +113,7 @@ impl Packet {
     pub(crate) fn parse_plain<I: Ip>(&mut self, frame: impl Frame) -> Option<()> {
         let (front, at) = (frame.front(), Ethernet::LEN + size::<I>());
         let ip = front.at::<I>(Ethernet::LEN).filter(|ip| ip.is_plain() && ip.hop_limit() > 1)?;
+        self.segment.flags = 0;
         self.tuple.source = ip.source();
         self.tuple.destination = ip.destination();
         self.tuple.protocol = ip.protocol();
@@ -114,9 +129,9 @@ impl Packet {
         (self.payload <= self.len && frame.can_mend(self, checksum)).then_some(())
     }
 
-    /// Reads the packet whose IP header starts at `ip`. Returns false if it is not IP.
     #[inline(never)]
-    pub(crate) fn parse(&mut self, skb: Skb, ip: u32) -> bool {
+    fn parse(&mut self, skb: Skb, ip: u32) -> bool {
+        *self = Self { ip, ..Self::zeroed() };
         let kind = match skb.ether_type() {
             Ethernet::IPV4 => self.ipv4(skb, ip),
             Ethernet::IPV6 => self.ipv6(skb, ip),
@@ -182,7 +197,7 @@ impl Packet {
         let icmp = if self.is_v6 { ICMPV6 } else { ICMP };
         self.payload = self.transport;
         let kind = match self.tuple.protocol {
-            TCP | UDP if is_later_fragment => Kind::LaterFragment,
+            TCP | UDP if is_later_fragment => Kind::OrphanFragment,
             TCP => self.read_tcp(&skb.load(at)?)?,
             UDP => self.read_udp(skb.load(at)?)?,
             protocol if protocol == icmp && !self.is_fragment => self.read_icmp(skb, at)?,
@@ -195,13 +210,14 @@ impl Packet {
     #[inline(always)]
     fn read_tcp(&mut self, header: &Tcp) -> Result<Kind, Reason> {
         (self.tuple.source_port, self.tuple.destination_port) = (header.source, header.destination);
+        let words = u32::from(header.data_offset >> 4);
+        self.payload += words * 4;
         self.segment = Segment {
             sequence: u32::from_be(header.sequence),
             acknowledgement: u32::from_be(header.acknowledgement),
+            len: self.len.wrapping_sub(self.payload),
             flags: header.flags,
         };
-        let words = u32::from(header.data_offset >> 4);
-        self.payload += words * 4;
         require(words >= 5).map(|()| Kind::Transport)
     }
 
@@ -221,6 +237,7 @@ impl Packet {
         match (self.is_v6, header.kind) {
             (false, Icmp::ECHO) | (true, Icmp::V6_ECHO) => Ok(Kind::Echo),
             (true, Icmp::V6_SOLICITATION) if header.code == 0 => Ok(Kind::Solicitation),
+            (true, Icmp::V6_ADVERTISEMENT) if header.code == 0 => Ok(Kind::Advertisement),
             (false, Icmp::UNREACHABLE | Icmp::TIME_EXCEEDED | Icmp::PARAMETER_PROBLEM)
             | (true, Icmp::V6_UNREACHABLE..=Icmp::V6_PARAMETER_PROBLEM) => {
                 self.read_quote(skb, at + Icmp::LEN)

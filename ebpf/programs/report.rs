@@ -9,7 +9,7 @@ use blixt_ebpf::{
 
 use crate::{
     kernel,
-    maps::{DROPS, EVENTS, TRACE},
+    maps::{DROPS, EVENTS, SCRATCH, TRACE},
     packet::Packet,
 };
 
@@ -49,14 +49,9 @@ fn trace(client: &Tuple, backend: &Addr, backend_port: Port, reason: u16) {
     if !now.is_before(trace.until) || !trace.matches(client, *backend) {
         return;
     }
+    let Some(event) = SCRATCH.get().map(|it| &mut it.event) else { return };
     let skipped = trace.skipped;
-    let is_sent = trace.budget.take(now, trace.per_tick)
-        && EVENTS.output(&Event {
-            tuple: *client,
-            backend: *backend,
-            backend_port,
-            reason,
-            skipped,
-        });
+    *event = Event { tuple: *client, backend: *backend, backend_port, reason, skipped };
+    let is_sent = trace.budget.take(now, trace.per_tick) && EVENTS.output(event);
     trace.skipped = if is_sent { 0 } else { skipped.saturating_add(1) };
 }

@@ -4,6 +4,7 @@ use blixt_ebpf::{
     Tick,
     config::{Address, Backend, Forwarding},
     flow::{Flow, Hop, Segment, State},
+    header::Tcp,
     peer::Peer,
     report::{Reason, Traffic},
 };
@@ -11,7 +12,7 @@ use blixt_ebpf::{
 use crate::{
     Verdict, choose, direct,
     flows::{self, Opening},
-    forward, fragment,
+    forward,
     frame::Frame,
     kernel,
     maps::{BACKENDS, COUNTERS, FLOWS, LISTENERS, PEERS},
@@ -31,9 +32,12 @@ pub(crate) fn serve(skb: Skb, packet: &mut Packet, address: &mut Address) -> Ver
         Kind::Transport | Kind::LaterFragment | Kind::Error => {
             to_backend(skb, packet, address).unwrap_or_else(Verdict::Stop)
         }
+        Kind::OrphanFragment => Reason::OrphanFragment.into(),
         Kind::Echo if is_exclusive => respond::echo(skb, packet),
         Kind::Malformed => Reason::Malformed.into(),
-        Kind::Echo | Kind::Solicitation | Kind::Other => Reason::Unsupported.into(),
+        Kind::Echo | Kind::Solicitation | Kind::Advertisement | Kind::Other => {
+            Reason::Unsupported.into()
+        }
     };
     // On a borrowed address, all that is not for a listener is its provider's business.
     let is_foreign = matches!(verdict, Verdict::Stop(_))
@@ -45,9 +49,6 @@ pub(crate) fn serve(skb: Skb, packet: &mut Packet, address: &mut Address) -> Ver
 #[inline(always)]
 fn to_backend(skb: Skb, packet: &mut Packet, address: &Address) -> Result<Verdict, Reason> {
     let now = kernel::now();
-    if packet.kind == Kind::LaterFragment && !fragment::recall(packet, now) {
-        return Err(Reason::OrphanFragment);
-    }
     let (flow, backend) = match known(skb, packet, now) {
         Ok(found) => found,
         Err(unknown) => match open(skb, packet, address, now, unknown)? {
@@ -76,22 +77,43 @@ fn known(
     now: Tick,
 ) -> Result<(&'static mut Flow, &'static Backend), Reason> {
     let (flow, backend) = find(packet)?;
-    let continues = !flow.is_expired(now) && continues(skb, packet, flow, backend.node);
-    if continues { Ok((flow, backend)) } else { Err(Reason::UnknownFlow) }
+    if flow.is_expired(now) {
+        return Err(Reason::UnknownFlow);
+    }
+    if continues(skb, packet, flow, backend.node, now) {
+        return Ok((flow, backend));
+    }
+    if packet.kind == Kind::Transport && packet.tcp().is_some() && !flow.is_handed() {
+        flow.abort();
+    }
+    Err(Reason::UnknownFlow)
 }
 
 /// Whether a packet belongs to the unexpired flow that has its tuple, whose backend is on `node`.
 #[inline(always)]
-pub(crate) fn continues(frame: impl Frame, packet: &Packet, flow: &Flow, node: u64) -> bool {
+pub(crate) fn continues(
+    frame: impl Frame,
+    packet: &Packet,
+    flow: &Flow,
+    node: u64,
+    now: Tick,
+) -> bool {
     // A SYN on a flow that is still open goes to its backend, which can tell a forgery.
-    let is_over = packet.segment.opens() && flow.is_ending();
-    let is_stuck = if flow.is_handed() {
-        !direct::can_hand(frame, packet, flow, node)
-    } else {
-        // It was sent to a node that had died unnoticed, and has had no answer to lose.
-        flow.state() == State::Opening && node != 0 && PEERS.get(&node).is_some_and(Peer::is_down)
+    if packet.segment.opens() && flow.is_closed() {
+        return false;
+    }
+    if flow.is_handed() {
+        return direct::can_hand(frame, packet, flow, node);
+    }
+    // What the backend's node must have come to for the flow to leave it. One that has had no answer
+    // has nothing to lose. UDP can go on elsewhere, while TCP can only wait or be reset.
+    let limit = match flow.state() {
+        State::Opening => Peer::DOWN,
+        _ if now.since(flow.from_backend.seen) < 2 => return true,
+        _ if packet.tcp().is_none() => Peer::UNREACHABLE,
+        _ => Peer::DEAD,
     };
-    !is_over && !is_stuck
+    node == 0 || !PEERS.get(&node).is_some_and(|peer| peer.is(limit))
 }
 
 #[inline(always)]
@@ -135,7 +157,7 @@ fn open(
     let backend = BACKENDS.get(&key).ok_or(Reason::NoBackend)?;
     let forwarding = direct::forwarding(skb, client, listener, backend);
     let opened = if opens {
-        flows::open(client, &Opening { key, backend, forwarding, now })
+        flows::open(skb, client, &Opening { key, backend, forwarding, now })
     } else {
         Err(unknown)
     };
@@ -166,12 +188,12 @@ fn note_hop(skb: Skb, flow: &mut Flow) -> Result<(), Reason> {
 /// Follows and counts a client's packet.
 #[inline(always)]
 pub(crate) fn track(packet: &Packet, flow: &mut Flow, listener: Option<&mut Traffic>, now: Tick) {
-    follow(flow, packet);
+    follow(flow, packet, now);
     report::count(&mut flow.from_client, listener, packet, now);
 }
 
 #[inline(always)]
-fn follow(flow: &mut Flow, packet: &Packet) {
+fn follow(flow: &mut Flow, packet: &Packet, now: Tick) {
     if packet.kind != Kind::Transport {
         return;
     }
@@ -179,5 +201,8 @@ fn follow(flow: &mut Flow, packet: &Packet) {
     flow.follow_client(packet.tcp());
     if was_unconfirmed && !flow.is_unconfirmed() {
         flows::confirm(&packet.tuple);
+    }
+    if packet.segment.has(Tcp::FIN | Tcp::RST) {
+        flows::rest(flow, now);
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     Verdict, direct, forward,
     frame::Frame,
     kernel,
-    maps::{self, ICMP_BUDGET},
+    maps::{self, ICMP_BUDGET, SCRATCH},
     packet::{Kind, Packet},
     rewrite::readdress,
     skb::{self, Skb},
@@ -24,6 +24,7 @@ use crate::{
 const ERRORS_PER_TICK: u32 = 100;
 /// Bytes of a packet that an ICMP error quotes: its headers, and a QUIC connection id.
 const QUOTE: u16 = 96;
+pub(crate) type Quote = [u32; QUOTE as usize / 4];
 
 /// Tells the sender why its packet was stopped, where that is due. Returns whether it did.
 #[inline(never)]
@@ -72,8 +73,7 @@ fn reset(skb: Skb, packet: &Packet) -> Result<(), Reason> {
     let (sequence, acknowledgement) = if segment.has(Tcp::ACK) {
         (segment.acknowledgement, None)
     } else {
-        let flags = u32::from(segment.has(Tcp::SYN)) + u32::from(segment.has(Tcp::FIN));
-        (0, Some(segment.sequence.wrapping_add(packet.len - packet.payload + flags)))
+        (0, Some(segment.end()))
     };
     let ours = (tuple.destination, tuple.destination_port);
     let header = Tcp::reset(ours, (tuple.source, tuple.source_port), sequence, acknowledgement);
@@ -89,20 +89,19 @@ fn error(skb: Skb, packet: &Packet, mut header: Icmp) -> Result<(), Reason> {
     skb.resize(Ethernet::LEN + u32::from(quoted))?;
     skb.resize(Ethernet::LEN + u32::from(QUOTE))?;
     let len = quoted + 8;
-    skb.with(Ethernet::LEN, |quote: &mut [u32; QUOTE as usize / 4]| {
-        let mut sum = Sum::of(&header).plus(Sum::of(quote));
-        if packet.is_v6 {
-            sum =
-                sum.plus(pseudo_header(packet.tuple.source, packet.tuple.destination, ICMPV6, len));
-        }
-        header.checksum = sum.checksum();
-        let protocol = if packet.is_v6 { ICMPV6 } else { ICMP };
-        let at = start_answer(skb, packet, protocol, len).ok_or(Reason::Internal)?.get();
-        skb.resize(at + Icmp::LEN + u32::from(QUOTE))?;
-        skb.store(at, &header)?;
-        skb.store(at + Icmp::LEN, quote)?;
-        skb.resize(at + u32::from(len))
-    })?;
+    let quote = &mut SCRATCH.get().ok_or(Reason::Internal)?.quote;
+    skb.load_into(Ethernet::LEN, quote)?;
+    let mut sum = Sum::of(&header).plus(Sum::of(quote));
+    if packet.is_v6 {
+        sum = sum.plus(pseudo_header(packet.tuple.source, packet.tuple.destination, ICMPV6, len));
+    }
+    header.checksum = sum.checksum();
+    let protocol = if packet.is_v6 { ICMPV6 } else { ICMP };
+    let at = start_answer(skb, packet, protocol, len).ok_or(Reason::Internal)?.get();
+    skb.resize(at + Icmp::LEN + u32::from(QUOTE))?;
+    skb.store(at, &header)?;
+    skb.store(at + Icmp::LEN, quote)?;
+    skb.resize(at + u32::from(len))?;
     send_back(skb)
 }
 
@@ -134,6 +133,7 @@ fn send_back(skb: Skb) -> Result<(), Reason> {
     if ifindex == maps::settings()?.host_ifindex {
         return forward::to_host(skb, ifindex);
     }
+    skb.set_translated(true);
     if direct::is_from_peer(skb) {
         skb::redirect_routed(ifindex);
         return Ok(());

@@ -16,7 +16,6 @@ use crate::{
     skb::{Skb, narrow, size},
 };
 
-const IP: u32 = Ethernet::LEN;
 const ICMP_CHECKSUM: u32 = narrow(offset_of!(Icmp, checksum));
 
 /// Gives a packet the tuple `to` and a hop limit.
@@ -48,12 +47,13 @@ fn write<I: Ip>(
     hop_limit: u8,
     macs: Option<[Mac; 2]>,
 ) -> Option<()> {
-    let (front, at) = (frame.front(), IP + size::<I>());
+    let (front, at) = (frame.front(), Ethernet::LEN + size::<I>());
     if let Some(macs) = macs {
         *front.at(0)? = macs;
     }
     let Tuple { source, destination, .. } = to.unwrap_or(&packet.tuple);
-    let (addresses, whole) = front.at::<I>(IP)?.readdress(source, destination, hop_limit);
+    let (addresses, whole) =
+        front.at::<I>(Ethernet::LEN)?.readdress(source, destination, hop_limit);
     if let Some(whole) = whole {
         frame.add_to_sum(whole);
     }
@@ -71,8 +71,9 @@ fn checksum_offset(is_udp: bool) -> u32 {
 
 #[inline(never)]
 fn rewrite_headers(skb: Skb, packet: &Packet, to: &Tuple, hop_limit: u8) -> Result<(), Reason> {
-    let addresses = readdress(skb, packet, IP, (&to.source, &to.destination), Some(hop_limit))?;
-    let at = IP + packet.transport;
+    let addresses =
+        readdress(skb, packet, packet.ip, (&to.source, &to.destination), Some(hop_limit))?;
+    let at = packet.ip + packet.transport;
     match packet.kind {
         Kind::Transport => {
             let is_udp = to.protocol == UDP;
@@ -91,9 +92,9 @@ fn rewrite_headers(skb: Skb, packet: &Packet, to: &Tuple, hop_limit: u8) -> Resu
 /// is left as it is: it may not be quoted at all, and no receiver can check it against a part.
 #[inline(never)]
 fn rewrite_quote(skb: Skb, packet: &Packet, to: &Tuple) -> Result<(), Reason> {
-    let at = IP + packet.transport;
+    let at = packet.ip + packet.transport;
     let addresses = readdress(skb, packet, at + Icmp::LEN, (&to.destination, &to.source), None)?;
-    skb.store(IP + packet.payload, &[to.destination_port, to.source_port])?;
+    skb.store(packet.ip + packet.payload, &[to.destination_port, to.source_port])?;
     let ports = Sum::change(&packet.tuple.ports(), &to.ports());
     // An IPv4 header balances itself. IPv6 addresses are in the card's sum already, and so must
     // their balance be.

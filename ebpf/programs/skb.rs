@@ -19,7 +19,9 @@ use aya_ebpf::{
     },
     programs::TcContext,
 };
-use blixt_ebpf::{Addr, Tick, checksum::Sum, header::Ethernet, report::Reason, ticket::Route};
+use blixt_ebpf::{
+    Addr, Tick, checksum::Sum, fragment::Early, header::Ethernet, report::Reason, ticket::Route,
+};
 use bytemuck::Pod;
 
 use crate::{
@@ -31,6 +33,10 @@ use crate::{
 
 #[derive(Clone, Copy)]
 pub(crate) struct Skb(*mut __sk_buff);
+
+/// The `tc_index` of a packet whose tuple the programs have chosen. Nothing in netfilter reads that
+/// field, as it does the mark, and the one qdisc that does (GRED) looks at its lowest four bits.
+const TRANSLATED: u32 = 0xb110;
 
 /// The kernel's `bpf_redir_neigh`.
 #[repr(C)]
@@ -56,8 +62,6 @@ pub(crate) const fn narrow(bytes: usize) -> u32 {
 }
 
 impl Frame for Skb {
-    const CAN_DELIVER: bool = true;
-
     #[inline(always)]
     fn front(self) -> Front {
         let (start, end) = (field!(self.0, data), field!(self.0, data_end));
@@ -109,8 +113,25 @@ impl Frame for Skb {
 
     #[inline(always)]
     fn aim_along(self, (_, route): (u16, &Route), _: &Addr, _: Tick) -> Option<Exit> {
+        self.set_translated(true);
         redirect_to(route.ifindex, route.next_hop);
         Some(Exit { action: Action::Redirect, macs: None })
+    }
+
+    #[inline(always)]
+    fn aim_on(self) -> Option<Action> {
+        self.set_translated(true);
+        Some(Action::Pass)
+    }
+
+    #[inline(always)]
+    fn aim_in(self, host_ifindex: u32) -> Option<Action> {
+        // A local client's packet has been through netfilter once, which may have marked it as accepted.
+        // SAFETY: the context is valid while the program runs.
+        unsafe { (&raw mut (*self.0).mark).write_volatile(0) };
+        self.set_translated(false);
+        redirect_in(host_ifindex);
+        Some(Action::Redirect)
     }
 }
 
@@ -119,6 +140,24 @@ impl Skb {
     #[expect(clippy::needless_pass_by_value, reason = "takes the context's place")]
     pub(crate) fn new(context: TcContext) -> Self {
         Self(context.skb.skb)
+    }
+
+    #[inline(always)]
+    pub(crate) fn context(self) -> route::Context {
+        self.0.cast()
+    }
+
+    /// Whether the programs have given it its tuple, which tells it from the stack's own packets.
+    #[inline(always)]
+    pub(crate) fn is_translated(self) -> bool {
+        field!(self.0, tc_index) == TRANSLATED
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_translated(self, is_translated: bool) {
+        let index = if is_translated { TRANSLATED } else { 0 };
+        // SAFETY: the context is valid while the program runs.
+        unsafe { (&raw mut (*self.0).tc_index).write_volatile(index) };
     }
 
     #[inline(always)]
@@ -161,6 +200,33 @@ impl Skb {
             }
         };
         work(value)
+    }
+
+    /// Reads a value into memory that is not on the stack.
+    #[inline(always)]
+    pub(crate) fn load_into<T: Pod>(self, offset: u32, value: &mut T) -> Result<(), Reason> {
+        let to = ptr::from_mut(value).cast();
+        // SAFETY: the kernel writes as much as there is of the value, and any bytes are a valid `Pod`.
+        check(unsafe { bpf_skb_load_bytes(self.0.cast(), offset, to, size::<T>()) })
+    }
+
+    /// Copies the `len` bytes of the IP packet at `ip`.
+    #[inline(always)]
+    pub(crate) fn save(self, ip: u32, len: u32, copy: &mut Early) -> Result<(), Reason> {
+        copy.len = len;
+        let (len, to) = (bounded(copy)?, copy.bytes.as_mut_ptr().cast());
+        // SAFETY: there is room for that many bytes.
+        check(unsafe { bpf_skb_load_bytes(self.0.cast(), ip, to, len) })
+    }
+
+    /// Replaces the IP packet at `ip` by a copy. Any change of length voids the sum that a card delivered.
+    #[inline(always)]
+    pub(crate) fn restore(self, ip: u32, copy: &Early) -> Result<(), Reason> {
+        self.resize(self.len() + 1)?;
+        self.resize(ip + copy.len)?;
+        let (len, from) = (bounded(copy)?, copy.bytes.as_ptr().cast());
+        // SAFETY: the copy has that many bytes.
+        check(unsafe { bpf_skb_store_bytes(self.0, ip, from, len, 0) })
     }
 
     /// Writes bytes whose change is balanced by that of a checksum field, or that no sum covers.
@@ -254,6 +320,21 @@ impl Skb {
         // SAFETY: it takes no pointer but the context.
         unsafe { bpf_clone_redirect(self.0, ifindex, 0) };
     }
+
+    /// Has its device receive a copy, after this program has returned.
+    #[inline(always)]
+    pub(crate) fn receive_copy(self) {
+        // SAFETY: it takes no pointer but the context.
+        unsafe { bpf_clone_redirect(self.0, self.ifindex(), BPF_F_INGRESS.into()) };
+    }
+}
+
+/// The length of a copy, in a form that the verifier sees to be neither zero nor too much.
+#[inline(always)]
+fn bounded(copy: &Early) -> Result<u32, Reason> {
+    let last = core::hint::black_box(u64::from(copy.len).wrapping_sub(1));
+    #[expect(clippy::cast_possible_truncation, reason = "it has just been checked")]
+    if last < Early::LONGEST.into() { Ok(last as u32 + 1) } else { Err(Reason::TooBig) }
 }
 
 // The redirects below take effect when the program returns `REDIRECT`.

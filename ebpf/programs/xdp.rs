@@ -26,8 +26,6 @@ impl Xdp {
 }
 
 impl Frame for Xdp {
-    const CAN_DELIVER: bool = false;
-
     #[inline(always)]
     fn front(self) -> Front {
         let (start, end) = (kernel::field!(self.0, data), kernel::field!(self.0, data_end));
@@ -89,5 +87,16 @@ impl Frame for Xdp {
         let action = self.aim_out(route.1.ifindex)?;
         let macs = next_hop::macs(self.0.cast(), route, destination, now)?;
         Some(Exit { action, macs: Some(macs) })
+    }
+
+    /// XDP has no way to correct the sum over the whole packet that some cards deliver.
+    #[inline(always)]
+    fn aim_on(self) -> Option<Action> {
+        None
+    }
+
+    #[inline(always)]
+    fn aim_in(self, _: u32) -> Option<Action> {
+        None
     }
 }

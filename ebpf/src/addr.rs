@@ -1,6 +1,9 @@
 //! Addresses and ports, as they stand in packets.
 
-use core::net::{IpAddr, Ipv6Addr, SocketAddr};
+use core::{
+    fmt,
+    net::{IpAddr, Ipv6Addr, SocketAddr},
+};
 
 use bytemuck::{Pod, Zeroable, cast};
 
@@ -96,6 +99,14 @@ impl Port {
 #[repr(C, align(2))]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 pub struct Mac(pub [u8; 6]);
+
+impl fmt::Display for Mac {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [first, rest @ ..] = self.0;
+        write!(formatter, "{first:02x}")?;
+        rest.iter().try_for_each(|byte| write!(formatter, ":{byte:02x}"))
+    }
+}
 
 #[cfg(test)]
 mod tests {

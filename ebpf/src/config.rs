@@ -14,13 +14,13 @@ pub struct Settings {
     pub key: Key,
     /// This node's key in `PEERS`.
     pub node: u64,
-    /// 1 once the node has had a Direct listener, whose flows may outlast it. For the agent alone.
+    /// 1 once the node has had a Direct listener, whose flows may outlast it.
     pub has_served_direct: u64,
     /// The host end of the pair described in [`crate::host`].
     pub host_ifindex: u32,
     /// The entries that `FLOWS` has room for.
     pub flow_capacity: u32,
-    /// The node stops answering ARP and NDP then, unless the agent has moved it on.
+    /// From then on the node gives an address up to any other that wants it. The agent moves it on.
     pub claims_until: Tick,
     /// The first source port for flows to backends.
     pub first_nat_port: u16,
@@ -55,6 +55,19 @@ impl Address {
     pub const ANNOUNCED: u16 = 1 << 3;
     /// This node has just taken it over, and does not yet know where all its flows are held.
     pub const RECOVERING: u16 = 1 << 4;
+}
+
+/// The value in `UPLINKS`, whose key is another device by which an uplink's packets can arrive: a
+/// port of the bridge that the uplink is, or a second card on its link.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Uplink {
+    /// The uplink.
+    pub ifindex: u32,
+    /// Its Ethernet address.
+    pub mac: Mac,
+    /// The Ethernet destination of the frames that are for this node on the other device.
+    pub arrives_as: Mac,
 }
 
 /// The key in `LISTENERS`.

@@ -1,15 +1,22 @@
-//! Flows: what is kept about them, how long, and how many each address may have.
+//! Flows: what is kept about them, and for how long.
 //!
 //! `FLOWS` maps a client's tuple to its [`Flow`], and `REPLIES` maps the tuple of the backend's
 //! replies to the client's. The entry in `REPLIES` is made first and removed first.
 
+mod tracking;
+mod usage;
+
 use bytemuck::{Pod, Zeroable, cast};
 
+pub use self::{
+    tracking::{Segment, Side},
+    usage::Usage,
+};
 use crate::{
     Addr, Mac, Port, Tick,
     config::{Backend, Forwarding, Frontend},
-    header::{TCP, Tcp},
-    report::Reason,
+    header::TCP,
+    host,
     ticket::Ticket,
 };
 
@@ -120,68 +127,6 @@ impl Hop {
     }
 }
 
-/// One direction of a flow.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-pub struct Side {
-    /// Bytes of IP packets.
-    pub bytes: u64,
-    /// Packets; it wraps.
-    pub packets: u32,
-    /// When the last one came.
-    pub seen: Tick,
-    /// The TCP sequence number that this end expects next, which a reset must carry. Until the flow
-    /// is confirmed, the backend's holds the number after its own SYN instead.
-    pub sequence: u32,
-    flags: u32,
-}
-
-impl Side {
-    /// The backend has answered, or the client has shown that it got the answer.
-    const REACHED: u32 = 1 << 0;
-    const FIN: u32 = 1 << 1;
-    const RST: u32 = 1 << 2;
-
-    #[inline]
-    fn has(&self, flags: u32) -> bool {
-        self.flags & flags != 0
-    }
-
-    /// Follows FIN and RST. Anything else undoes a reset, so that a forged one cannot end a flow
-    /// whose ends took no notice of it.
-    #[inline]
-    fn follow(&mut self, segment: &Segment) {
-        let reset = if segment.has(Tcp::RST) { Self::RST } else { 0 };
-        let fin = if segment.has(Tcp::FIN) { Self::FIN } else { 0 };
-        self.flags = self.flags & !Self::RST | reset | fin;
-    }
-}
-
-/// What a flow needs to know of a TCP header, in host order.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Segment {
-    /// Its sequence number.
-    pub sequence: u32,
-    /// Its acknowledgement number.
-    pub acknowledgement: u32,
-    /// Its flags.
-    pub flags: u8,
-}
-
-impl Segment {
-    /// Whether any of `flags` is set.
-    #[inline]
-    pub fn has(&self, flags: u8) -> bool {
-        self.flags & flags != 0
-    }
-
-    /// Whether it asks for a new connection.
-    #[inline]
-    pub fn opens(&self) -> bool {
-        self.flags & (Tcp::SYN | Tcp::ACK | Tcp::RST | Tcp::FIN) == Tcp::SYN
-    }
-}
-
 /// How far a flow has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -225,6 +170,12 @@ impl Flow {
         self.forwarding == Forwarding::HANDED
     }
 
+    /// Whether the node's stack routes it, so that netfilter and the pod network see it.
+    #[inline]
+    pub fn is_through_stack(&self) -> bool {
+        self.forwarding == Forwarding::DIRECT || host::is_source(self.translated.source)
+    }
+
     /// The last ticket of a flow that is not handed on, which may be void.
     #[inline]
     pub fn ticket(&self) -> Ticket {
@@ -250,18 +201,11 @@ impl Flow {
         !self.from_client.has(Side::REACHED)
     }
 
-    /// Whether either end has begun to close it, so that a SYN means a new connection.
-    #[inline]
-    pub fn is_ending(&self) -> bool {
-        (self.from_client.flags | self.from_backend.flags) & (Side::FIN | Side::RST) != 0
-    }
-
     /// How far it has come.
     #[inline]
     pub fn state(&self) -> State {
         let (client, backend) = (self.from_client.flags, self.from_backend.flags);
-        let by_both = if self.is_handed() { client } else { client & backend };
-        if (client | backend) & Side::RST != 0 || by_both & Side::FIN != 0 {
+        if self.is_closed() {
             State::Closed
         } else if client & Side::REACHED != 0 {
             State::Established
@@ -303,6 +247,12 @@ impl Flow {
         self.timeout().saturating_sub(self.silence(now) / Tick::PER_SECOND)
     }
 
+    /// Whether it is UDP that still waits for its first answer.
+    #[inline]
+    pub fn awaits_answer(&self) -> bool {
+        self.translated.protocol != TCP && self.state() == State::Opening
+    }
+
     /// Whether it has most likely served its purpose, like a DNS query that has had its answer.
     /// Such flows make way when ports or room run short.
     #[inline]
@@ -323,129 +273,18 @@ impl Flow {
             && self.silence(now) > Tick::PER_SECOND
     }
 
-    /// Follows a packet from the client; `segment` is `None` for UDP.
+    /// Drops its replies until then, as they may answer the UDP flow that had its port before.
     #[inline]
-    pub fn follow_client(&mut self, segment: Option<&Segment>) {
-        if self.is_handed() {
-            return self.follow_client_alone(segment);
-        }
-        let mut confirms = self.is_unconfirmed() && self.from_backend.has(Side::REACHED);
-        if let Some(segment) = segment {
-            self.from_client.follow(segment);
-            if !segment.has(Tcp::ACK) {
-                return;
-            }
-            self.from_client.sequence = segment.acknowledgement;
-            // A sender that has not seen the backend's SYN cannot come this close to its number.
-            confirms &= segment.acknowledgement.wrapping_sub(self.from_backend.sequence) < 1 << 20;
-            if confirms {
-                self.from_backend.sequence = segment.sequence;
-            }
-        }
-        if confirms {
-            self.from_client.flags |= Side::REACHED;
-        }
+    pub fn quarantine(&mut self, until: Tick) {
+        self.from_backend.flags |= Side::QUARANTINED;
+        self.from_backend.sequence = cast(until);
     }
 
-    /// With no sight of the backend, a client that carries on is taken to have been answered.
+    /// Whether its [quarantine](Flow::quarantine) lasts.
     #[inline]
-    fn follow_client_alone(&mut self, segment: Option<&Segment>) {
-        match segment {
-            Some(segment) => {
-                self.from_client.follow(segment);
-                if segment.has(Tcp::ACK) {
-                    self.confirm(segment.acknowledgement);
-                }
-            }
-            None if self.from_client.packets > 0 => self.confirm(0),
-            None => {}
-        }
+    pub fn is_quarantined(&self, now: Tick) -> bool {
+        self.from_backend.has(Side::QUARANTINED) && now.is_before(cast(self.from_backend.sequence))
     }
-
-    /// Follows a packet from the backend; `segment` is `None` for UDP.
-    #[inline]
-    pub fn follow_backend(&mut self, segment: Option<&Segment>) {
-        if let Some(segment) = segment {
-            self.from_backend.follow(segment);
-            if !segment.has(Tcp::SYN) {
-                if segment.has(Tcp::ACK) && !self.is_unconfirmed() {
-                    self.from_backend.sequence = segment.acknowledgement;
-                }
-                return;
-            }
-            self.from_backend.sequence = segment.sequence.wrapping_add(1);
-        }
-        self.from_backend.flags |= Side::REACHED;
-    }
-}
-
-/// The value in `USAGE`: an address's flows, or under the unspecified address the whole node's.
-///
-/// The programs count up and down, and each sweep puts in what it found, so errors do not pile up.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct Usage {
-    /// Flows in the table.
-    pub flows: i32,
-    /// Those of them that are unconfirmed.
-    pub unconfirmed: i32,
-}
-
-impl Usage {
-    /// An address may hold this many times the room that is left.
-    const GREED: u32 = 8;
-
-    /// The size of table in which one address can hold `flows`.
-    pub fn capacity_for(flows: u32) -> u32 {
-        flows + flows.div_ceil(Self::GREED)
-    }
-
-    /// Whether an address that uses this much may open another flow, with `free` entries left.
-    ///
-    /// Its limits shrink with the free room, so a busy address stops short of filling the table and
-    /// leaves some for the others, however many there are.
-    #[inline]
-    pub fn admits(&self, free: i64) -> bool {
-        i64::from(self.flows) < free * i64::from(Self::GREED)
-            && i64::from(self.unconfirmed) * 2 < free
-    }
-
-    /// Why it may not open a flow of this kind.
-    ///
-    /// Handed flows stop earlier. A forged ACK can confirm one, and they must leave room for the
-    /// flows that cannot do without an entry.
-    #[inline]
-    pub fn shortage(&self, free: i64, forwarding: Forwarding) -> Option<Reason> {
-        let is_past_handing = forwarding == Forwarding::HANDED && i64::from(self.flows) >= free * 2;
-        let reason = if free > 0 { Reason::ShareFull } else { Reason::TableFull };
-        (is_past_handing || !self.admits(free)).then_some(reason)
-    }
-}
-
-/// The key in `FRAGMENTS`: a datagram whose first fragment was forwarded.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Datagram {
-    /// The source address.
-    pub source: Addr,
-    /// The destination address.
-    pub destination: Addr,
-    /// The identification in its fragments.
-    pub id: u32,
-    /// The IP protocol number.
-    pub protocol: u32,
-}
-
-/// The value in `FRAGMENTS`: the ports, which later fragments lack.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct DatagramPorts {
-    /// The source port.
-    pub source: Port,
-    /// The destination port.
-    pub destination: Port,
-    /// Later fragments are recognised until then.
-    pub until: Tick,
 }
 
 #[cfg(test)]

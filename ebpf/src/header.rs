@@ -57,16 +57,15 @@ impl Arp {
         [1_u16.to_be(), Ethernet::IPV4, 0x0604_u16.to_be(), operation.to_be()]
     }
 
+    /// The request for the owner of `target`. From the unspecified address it is a probe (RFC 5227).
+    pub fn request(sender: Addr, sender_mac: Mac, target: Addr) -> Self {
+        let [sender, target] = [sender, target].map(|it| cast(it.words()[3]));
+        Self { kind: Self::REQUEST, sender_mac, sender, target_mac: Mac([0; 6]), target }
+    }
+
     /// The request that tells a link where `address` now is (RFC 5227).
     pub fn announcement(address: Addr, mac: Mac) -> Self {
-        let ip = cast(address.words()[3]);
-        Self {
-            kind: Self::REQUEST,
-            sender_mac: mac,
-            sender: ip,
-            target_mac: Mac([0; 6]),
-            target: ip,
-        }
+        Self::request(address, mac, address)
     }
 }
 
@@ -200,13 +199,35 @@ impl Tcp {
         sequence: u32,
         acknowledgement: Option<u32>,
     ) -> Self {
+        let flags = if acknowledgement.is_some() { Self::RST | Self::ACK } else { Self::RST };
+        Self::bare(source, destination, [sequence, acknowledgement.unwrap_or(0)], flags)
+    }
+
+    /// A keepalive for an end that expects `expected` next. It must answer with an acknowledgement,
+    /// or if it has no such connection, with a reset whose number is `acknowledgement`.
+    pub fn keepalive(
+        source: (Addr, Port),
+        destination: (Addr, Port),
+        expected: u32,
+        acknowledgement: u32,
+    ) -> Self {
+        Self::bare(source, destination, [expected.wrapping_sub(1), acknowledgement], Self::ACK)
+    }
+
+    #[inline]
+    fn bare(
+        source: (Addr, Port),
+        destination: (Addr, Port),
+        [sequence, acknowledgement]: [u32; 2],
+        flags: u8,
+    ) -> Self {
         let mut header = Self {
             source: source.1,
             destination: destination.1,
             sequence: sequence.to_be(),
-            acknowledgement: acknowledgement.unwrap_or(0).to_be(),
+            acknowledgement: acknowledgement.to_be(),
             data_offset: 5 << 4,
-            flags: if acknowledgement.is_some() { Self::RST | Self::ACK } else { Self::RST },
+            flags,
             ..Self::zeroed()
         };
         let pseudo = pseudo_header(source.0, destination.0, TCP, Self::LEN);

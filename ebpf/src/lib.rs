@@ -6,9 +6,11 @@
 //!             SOURCES
 //! PEERS ─ PEER_MACS ─ PAGES ─ TALLY_SLOTS
 //! FLOWS ─ REPLIES ─ FRAGMENTS ─ USAGE            written by the programs
+//! REMAPS ─ TIME_WAIT
 //! COUNTERS ─ TALLIES ─ DROPS
 //! SERVED ─ ENDPOINTS ─ OUTLETS ─ NEXT_HOPS       not pinned: each agent derives its own
 //! UNPROVEN ─ GENERATIONS ─ ROUTE_SLOTS ─ ROUTES
+//! UPLINKS ─ EARLY_FRAGMENTS
 //! ```
 //!
 //! Every type has explicit padding, since the kernel hashes and compares keys as bytes. Addresses
@@ -22,8 +24,10 @@ pub mod choice;
 pub mod config;
 pub mod direct;
 pub mod flow;
+pub mod fragment;
 pub mod header;
 pub mod host;
+pub mod nat;
 pub mod peer;
 pub mod report;
 pub mod sieve;
@@ -34,5 +38,6 @@ mod time;
 pub use addr::{Addr, Mac, Port};
 pub use time::Tick;
 
-/// Names the layout of the maps. Raise it with any change to the size or meaning of their types.
-pub const LAYOUT: u32 = 1;
+/// Names the layout of the maps. Raise it with any change to the size or meaning of their types,
+/// and have the agent convert the released layouts to the new one.
+pub const LAYOUT: u32 = 2;

@@ -32,11 +32,21 @@ impl Peer {
     pub const DOWN: u16 = 1 << 0;
     /// It announces an address only while no other node can. For the agent alone.
     pub const EXCLUDED: u16 = 1 << 1;
+    /// It is down, and does not answer ARP or NDP either, so this node's packets do not reach it.
+    pub const UNREACHABLE: u16 = 1 << 2;
+    /// It has been unreachable for seconds, also through the other nodes.
+    pub const DEAD: u16 = 1 << 3;
+
+    /// Whether it has one of the constants.
+    #[inline]
+    pub fn is(&self, flag: u16) -> bool {
+        self.flags & flag != 0
+    }
 
     /// Whether it has [`Peer::DOWN`].
     #[inline]
     pub fn is_down(&self) -> bool {
-        self.flags & Self::DOWN != 0
+        self.is(Self::DOWN)
     }
 }
 

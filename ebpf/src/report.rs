@@ -81,10 +81,10 @@ reasons! {
     UnknownFlow "unknown_flow" "The packet belongs to no flow that this node tracks.",
     TableFull "table_full" "The flow table is full.",
     ShareFull "share_full" "The address has used up its share of the flow table.",
-    PortsExhausted "ports_exhausted" "Established flows use every source port toward the endpoint.",
+    PortsExhausted "ports_exhausted" "Other flows use every source port toward the endpoint.",
     TooBig "too_big" "The packet is larger than the next link carries, and may not be fragmented.",
     HopLimit "hop_limit" "The packet's hop limit ran out.",
-    OrphanFragment "orphan_fragment" "A fragment came without its first, or before it.",
+    OrphanFragment "orphan_fragment" "A fragment came before its first. It is sent on if that follows within two seconds.",
     Internal "internal" "The kernel could not change the packet, most likely for lack of memory.",
     Recovering "recovering" "This node has just taken the address over, and is learning where its flows are.",
 }

@@ -32,6 +32,19 @@ impl Tick {
         if ticks >> 31 == 0 { ticks } else { 0 }
     }
 
+    /// The moment so many ticks earlier.
+    #[must_use]
+    pub const fn before(self, ticks: u32) -> Self {
+        Self(self.0.wrapping_sub(ticks))
+    }
+
+    /// The clock in seconds, which wraps after eighteen hours.
+    #[inline]
+    #[expect(clippy::cast_possible_truncation, reason = "it wraps")]
+    pub const fn wrapping_seconds(self) -> u16 {
+        (self.0 / Self::PER_SECOND) as u16
+    }
+
     /// Whether `deadline` is still to come.
     #[inline]
     pub const fn is_before(self, deadline: Self) -> bool {

@@ -17,11 +17,12 @@ table inet pods {
   }
 }
 END
-  # With no default route, Service addresses need one before kube-proxy can see their packets.
-  on "$node" sh -ec 'ip route add 10.96.0.0/16 dev eth0; ip route add fd00:96::/112 dev eth0'
+  # The default route leads to cp, which forwards nothing.
+  on "$node" sh -ec 'ip route add default via 10.99.0.1; ip route add default via fd00:99::1'
 
   route_directly cp "$n"
   [[ $POD_NETWORK != vxlan ]] || add_overlay "$n"
+  [[ $POD_NETWORK != asymmetric ]] || add_way_in "$n"
   for peer in $(seq "$NODES"); do
     if ((peer == n)); then
       continue
@@ -48,6 +49,20 @@ add_overlay() {
       type vxlan id 1 dev eth0 local 10.99.0.1$1 dstport 8472 nolearning
     ip address add 10.244.$1.0/32 dev overlay
     ip address add fd00:244:$1::/128 dev overlay"
+}
+
+# As Cilium has it: the node's route to its pods leads into one veth, and they answer by other devices.
+add_way_in() {
+  on "node$1" sh -ec "
+    sysctl -eqw net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.default.rp_filter=0 \
+      net.ipv4.conf.all.arp_ignore=1 net.bridge.bridge-nf-call-iptables=0 net.bridge.bridge-nf-call-ip6tables=0
+    ip link add cni0 up address 02:00:00:00:01:0$1 type bridge
+    ip link add pods_host up type veth peer name pods_net
+    ip link set pods_net up master cni0
+    ip address add 10.244.$1.254/32 dev pods_host
+    ip address add fd00:244:$1::ffff/128 dev pods_host
+    ip route add 10.244.$1.0/25 dev pods_host
+    ip route add fd00:244:$1::/112 dev pods_host"
 }
 
 # route_by_overlay HOST N

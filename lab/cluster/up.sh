@@ -6,7 +6,8 @@
 #
 #   NODES        0 to 9 (default 2); 0 starts the control plane alone
 #   GATEWAY_API  the CRDs to install: standard (default), experimental, v1alpha2 or none
-#   POD_NETWORK  routed (default) veth pairs, a bridge, or a vxlan overlay with a smaller MTU
+#   POD_NETWORK  routed (default) veth pairs, a bridge, a vxlan overlay with a smaller MTU, or
+#                asymmetric: pods are reached by one device, and answer by another
 #   PROXY_MODE   kube-proxy's: nftables (default) or iptables
 #   OWNER        a process ID; the lab removes itself when that process ends, however it ends
 #   TIMEOUT      seconds to wait for each step (default 120)
@@ -33,7 +34,8 @@ here=$(realpath "$(dirname "$0")")
 STATE=$(realpath -m "$1")
 : "${NODES:=2}" "${GATEWAY_API:=standard}" "${TIMEOUT:=120}"
 : "${POD_NETWORK:=routed}" "${PROXY_MODE:=nftables}"
-[[ $POD_NETWORK =~ ^(routed|bridge|vxlan)$ ]] || die "POD_NETWORK must be routed, bridge or vxlan"
+[[ $POD_NETWORK =~ ^(routed|bridge|vxlan|asymmetric)$ ]] ||
+  die "POD_NETWORK must be routed, bridge, vxlan or asymmetric"
 [[ $PROXY_MODE =~ ^(nftables|iptables)$ ]] || die "PROXY_MODE must be nftables or iptables"
 [[ $NODES == [0-9] ]] || die "NODES must be 0 to 9"
 ((EUID == 0)) || die "root is needed: the lab makes namespaces and cgroups"

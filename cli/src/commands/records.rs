@@ -107,7 +107,7 @@ pub(super) struct Peer {
 }
 
 impl From<v1::PeerState> for Peer {
-    fn from(v1::PeerState { peer, state }: v1::PeerState) -> Self {
+    fn from(v1::PeerState { peer, state, .. }: v1::PeerState) -> Self {
         let v1::Peer { node, address, excluded } = peer.unwrap_or_default();
         Self { node, address, state, excluded }
     }

@@ -78,10 +78,10 @@ struct Address {
 impl From<v1::Status> for Status {
     fn from(status: v1::Status) -> Self {
         let attachment =
-            |v1::Attachment { device, role, mechanism }| Attachment { device, role, mechanism };
+            |v1::Attachment { device, role, mechanism, .. }| Attachment { device, role, mechanism };
         let xdp = |v1::XdpState { device, error }| Xdp { device, error };
         let table = |v1::Table { name, used, capacity }| Table { name, used, capacity };
-        let address = |v1::AddressState { address, announced_on, owner }| {
+        let address = |v1::AddressState { address, announced_on, owner, .. }| {
             let v1::Address { ip, borrowed, announce } = address.unwrap_or_default();
             Address { ip, borrowed, announce, owner, announced_on }
         };

@@ -87,17 +87,33 @@ pub(crate) struct Allocation {
     pub(crate) pools: BTreeMap<Id, PoolUse>,
 }
 
+/// An address that a host outside Blixt has been found to answer for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Conflict {
+    pub(crate) mac: String,
+    /// Whether clients may know the address as a Gateway's, which then keeps it.
+    pub(crate) has_served: bool,
+}
+
+pub(crate) type Conflicts = BTreeMap<IpAddr, Conflict>;
+
 /// `claims` are in order of seniority, and `held` tells what a Gateway has had so far.
 pub(crate) fn allocate<'a>(
     store: &Store,
     claims: &[(&Id, &Claim)],
+    conflicts: &Conflicts,
     held: impl Fn(&Id) -> Option<&'a Assignment>,
 ) -> Allocation {
-    let mut supply = Supply::new(store);
+    let mut supply = Supply::new(store, conflicts);
     let mut ledger = Ledger::new(store);
     let mut claimants: Vec<_> = claims
         .iter()
-        .map(|&(id, claim)| Claimant { id, claim, has: Assignment::default() })
+        .map(|&(id, claim)| Claimant {
+            id,
+            claim,
+            has: Assignment::default(),
+            given_up: Vec::new(),
+        })
         .collect();
 
     let mut holders: Vec<_> =
@@ -120,7 +136,7 @@ pub(crate) fn allocate<'a>(
 
 /// Whether any pool contains the address.
 pub(crate) fn is_pooled(store: &Store, ip: IpAddr) -> bool {
-    Supply::new(store).source(ip).is_some()
+    Supply::new(store, &Conflicts::new()).source(ip).is_some()
 }
 
 /// Gives each port that is still free to the oldest ListenerSet that asks for it.
@@ -149,6 +165,8 @@ struct Claimant<'a> {
     id: &'a Id,
     claim: &'a Claim,
     has: Assignment,
+    /// The addresses that it had drawn, and that have turned out to be other hosts'.
+    given_up: Vec<IpAddr>,
 }
 
 impl<'a> Claimant<'a> {
@@ -205,7 +223,10 @@ impl<'a> Claimant<'a> {
                 Source::Borrowed => source,
                 Source::Announced | Source::Routed => supply.source(ip).unwrap_or(source),
             };
-            if !self.claim.active || self.wants(ip) {
+            let is_drawn = self.claim.active && source == Source::Announced && !self.asked_for(ip);
+            if is_drawn && supply.conflicts.get(&ip).is_some_and(|it| !it.has_served) {
+                self.given_up.push(ip);
+            } else if !self.claim.active || self.wants(ip) {
                 // The later passes ask again or find another, and report the failure if need be.
                 self.take(ip, source, ledger).ok();
             }
@@ -282,6 +303,12 @@ impl<'a> Claimant<'a> {
         if self.claim.requests.is_empty() && self.has.addresses.is_empty() {
             let drawn = supply.draw(None, self.id, self.claim, ledger);
             self.accept(drawn, ledger);
+        }
+        for ip in std::mem::take(&mut self.given_up) {
+            if self.wants(ip) {
+                let drawn = supply.draw(Some(Family::of(ip)), self.id, self.claim, ledger);
+                self.accept(drawn, ledger);
+            }
         }
         for _ in 0..self.blanks() {
             let mut families = Family::BOTH;

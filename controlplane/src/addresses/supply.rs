@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use super::{Claim, Pool, Source, ledger::Ledger, pool::Family, unassigned, unusable};
+use super::{Claim, Conflicts, Pool, Source, ledger::Ledger, pool::Family, unassigned, unusable};
 use crate::{
     object::{Id, Kind},
     status::Condition,
@@ -17,6 +17,7 @@ pub(crate) struct PoolUse {
 
 pub(super) struct Supply<'a> {
     store: &'a Store,
+    pub(super) conflicts: &'a Conflicts,
     /// By name, the invalid ones too.
     pools: BTreeMap<&'a Id, &'a Result<Pool, String>>,
     /// Nothing below these is free, and after `None` nothing at all. Addresses are only taken
@@ -25,10 +26,10 @@ pub(super) struct Supply<'a> {
 }
 
 impl<'a> Supply<'a> {
-    pub(super) fn new(store: &'a Store) -> Self {
+    pub(super) fn new(store: &'a Store, conflicts: &'a Conflicts) -> Self {
         let pools = store.all(Kind::AddressPool).filter(|pool| !pool.meta.deleting);
         let pools = pools.map(|pool| (pool.id, pool.content)).collect();
-        Self { store, pools, cursors: BTreeMap::new() }
+        Self { store, conflicts, pools, cursors: BTreeMap::new() }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -100,9 +101,23 @@ impl<'a> Supply<'a> {
     }
 
     /// Finds a free address of `family`, or else one of each family that the pool has, in the first
-    /// pool that can give it all.
+    /// pool that can give it all. One that another host had is the last resort: the agents then go on
+    /// asking for it, and take it once that host has gone.
     pub(super) fn draw(
         &mut self,
+        family: Option<Family>,
+        gateway: &Id,
+        claim: &Claim,
+        ledger: &Ledger<'_>,
+    ) -> Result<Vec<(IpAddr, Source)>, Condition> {
+        let conflicts = self.conflicts;
+        self.draw_among(&Conflicts::new(), family, gateway, claim, ledger)
+            .or_else(|_| self.draw_among(conflicts, family, gateway, claim, ledger))
+    }
+
+    fn draw_among(
+        &mut self,
+        last_resort: &Conflicts,
         family: Option<Family>,
         gateway: &Id,
         claim: &Claim,
@@ -114,7 +129,14 @@ impl<'a> Supply<'a> {
                 let present = || Family::BOTH.into_iter().filter(|it| pool.first(*it).is_some());
                 let families = family.map_or_else(|| present().collect(), |family| vec![family]);
                 within_cap(id, pool, families.len(), gateway, ledger)?;
-                let free = families.into_iter().map(|it| self.next_free(id, pool, it, ledger));
+                let free = families.into_iter().map(|family| {
+                    let fits = |ip: &IpAddr| {
+                        Family::of(*ip) == family && pool.contains(*ip) && ledger.is_free(*ip)
+                    };
+                    let ip = self.next_free(id, pool, family, ledger);
+                    let ip = ip.or_else(|| last_resort.keys().copied().find(fits))?;
+                    Some((ip, self.source(ip)?))
+                });
                 free.collect::<Option<_>>().ok_or_else(|| format!("AddressPool {id} is exhausted"))
             });
             match drawn {
@@ -131,11 +153,11 @@ impl<'a> Supply<'a> {
         pool: &Pool,
         family: Family,
         ledger: &Ledger<'_>,
-    ) -> Option<(IpAddr, Source)> {
+    ) -> Option<IpAddr> {
+        let is_free = |ip: &IpAddr| ledger.is_free(*ip) && !self.conflicts.contains_key(ip);
         let cursor = self.cursors.entry((id, family)).or_insert_with(|| pool.first(family));
-        *cursor = pool.ascending((*cursor)?).find(|ip| ledger.is_free(*ip));
-        let ip = (*cursor)?;
-        Some((ip, self.source(ip)?))
+        *cursor = pool.ascending((*cursor)?).find(is_free);
+        *cursor
     }
 
     pub(super) fn usage(&self, ledger: &Ledger<'_>) -> BTreeMap<Id, PoolUse> {
@@ -144,7 +166,9 @@ impl<'a> Supply<'a> {
         let usage = self.valid().map(|(id, pool)| {
             let assigned = ledger.assigned().filter(|ip| pool.contains(*ip)).count() as u128;
             let of_nodes = ledger.node_addresses().filter(|ip| pool.contains(*ip)).count() as u128;
-            let available = pool.size() - assigned - of_nodes;
+            let is_others = |ip: &&IpAddr| pool.contains(**ip) && ledger.is_free(**ip);
+            let of_others = self.conflicts.keys().filter(is_others).count() as u128;
+            let available = pool.size() - assigned - of_nodes - of_others;
             (id.clone(), PoolUse { assigned: clamp(assigned), available: clamp(available) })
         });
         usage.collect()

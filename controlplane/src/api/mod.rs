@@ -10,7 +10,7 @@ mod status;
 mod topology;
 
 pub use config::{Forwarding, GatewayConfig, GatewayConfigSpec, SessionAffinity};
-pub use pool::{AddressPool, AddressPoolSpec, AddressPoolStatus};
+pub use pool::{AddressConflict, AddressPool, AddressPoolSpec, AddressPoolStatus};
 pub use routing::{
     BackendRouting, BackendRoutingSpec, ForkedBackend, ForkedBackends, LaneForwarding,
     LaneForwardings, Placed, RevisionForwarding, RoutingForwarding,

@@ -54,4 +54,17 @@ pub struct AddressPoolStatus {
     pub assigned: i64,
     /// How many can still be given out, counted up to 2,147,483,647.
     pub available: i64,
+    /// Its addresses that another host on the link has answered for, which Blixt does not take. At
+    /// most 100 are listed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conflicts: Vec<AddressConflict>,
+}
+
+/// An address that another host has.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct AddressConflict {
+    /// The address.
+    pub address: String,
+    /// The host's MAC address.
+    pub mac: String,
 }

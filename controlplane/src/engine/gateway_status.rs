@@ -1,5 +1,6 @@
 //! The status of Gateways and ListenerSets, where a plan meets its addresses and its rollout.
 
+use blixt_proto::PROBE_PORT;
 use gateway_api::gatewayclasses::GatewayClassSpec;
 
 use super::{Announcer, Engine, Rollout};
@@ -116,10 +117,27 @@ impl Engine {
 
     /// The Programmed condition of something valid on `gateway`.
     fn rolled_out(&self, gateway: &Id, rollout: &Rollout, remarks: Vec<String>) -> Condition {
+        let mut unannounced =
+            self.announcers_of(gateway).filter(|(_, by)| **by == Announcer::Awaited);
+        let mut is_untried = false;
+        let conflict = unannounced.find_map(|(ip, _)| {
+            is_untried |= !self.announcements[&ip].has_served;
+            Some((ip, self.faults.conflicts.get(&ip)?))
+        });
+        if let Some((ip, mac)) = conflict {
+            let message = format!(
+                "{ip} belongs to the host {mac}, which answers for it on the link. Blixt takes it \
+                 once that host gives it up"
+            );
+            return Programmed.fails(Reason::AddressNotUsable, message);
+        }
         let pending = match rollout {
             _ if self.holders.keys_of(gateway).is_empty() => Some("The Gateway has no address"),
             _ if self.plans[gateway].served.is_empty() => Some("The Gateway lacks its finalizer"),
             Rollout::Pending(why) => Some(why.as_str()),
+            Rollout::Acknowledged if is_untried => {
+                Some("Waiting for a node to check that no other host has the address")
+            }
             Rollout::Offline | Rollout::Acknowledged => None,
         };
         let message =
@@ -147,7 +165,24 @@ impl Engine {
                 "{ip} is kept because it is live, though it is in no pool that the Gateway may use"
             )
         });
-        owners.chain(strays).collect()
+        let conflicts = self.announcers_of(gateway).filter_map(|(ip, _)| {
+            Some(format!("The host {} answers for {ip} too", self.faults.conflicts.get(&ip)?))
+        });
+        let blocked = self.announcers_of(gateway).next().and_then(|_| self.blocked_probes());
+        owners.chain(conflicts).chain(blocked).chain(strays).collect()
+    }
+
+    fn blocked_probes(&self) -> Option<String> {
+        let (blocked, first) = (&self.faults.blocked, self.faults.blocked.first()?);
+        let more = if blocked.len() > 1 {
+            format!(" and {} more", blocked.len() - 1)
+        } else {
+            String::new()
+        };
+        Some(format!(
+            "Probes to node {first}{more} are blocked, so failover is slow and loses flows: let UDP \
+             port {PROBE_PORT} pass between the nodes"
+        ))
     }
 }
 

@@ -20,11 +20,11 @@ use blixt_proto::model::{Address, Cluster, Config, Delta, Frontend};
 
 use self::{announcers::Announcement, table::Table};
 pub(crate) use self::{
-    announcers::Announcer,
+    announcers::{Announcer, LinkFaults},
     verdict::{Finalizer, Lending, Rollout, Verdict},
 };
 use crate::{
-    addresses::{self, Allocation, Assignment, PoolUse, Source},
+    addresses::{self, Allocation, Assignment, Conflicts, PoolUse, Source},
     index::Index,
     object::{Body, Gateway, Id, Kind, ListenerSet, Node, Object},
     store::{Lookup, Store, View},
@@ -65,6 +65,10 @@ pub(crate) struct Engine {
     /// Each Gateway, under its addresses.
     holders: Index<IpAddr, Id>,
     announcements: BTreeMap<IpAddr, Announcement>,
+    /// What the agents have found on their links.
+    faults: LinkFaults,
+    /// Every conflict that they have reported. They ask only about addresses that a Gateway has.
+    conflicts: Conflicts,
     table: Table,
     config: Config,
     stale: Stale,
@@ -258,7 +262,7 @@ impl Engine {
         let gateways = self.by_seniority(self.plans.keys());
         let claims: Vec<_> = gateways.into_iter().map(|id| (id, &self.plans[id].claim)).collect();
         let held = |id: &Id| recorded.get(id).or(self.allocation.gateways.get(id));
-        let new = addresses::allocate(&self.store, &claims, held);
+        let new = addresses::allocate(&self.store, &claims, &self.conflicts, held);
         let old = mem::replace(&mut self.allocation, new);
         let Allocation { gateways, pools } = &self.allocation;
 
@@ -278,6 +282,9 @@ impl Engine {
         let mut known = mem::take(&mut self.announcements);
         self.announcements =
             announced.map(|(ip, _)| (**ip, known.remove(ip).unwrap_or_default())).collect();
+        for ip in recorded.values().flat_map(|it| it.addresses.keys()) {
+            self.announcements.entry(*ip).and_modify(|it| it.has_served = true);
+        }
 
         let current = &self.config.addresses;
         let mut addresses: BTreeMap<_, _> = current.keys().map(|ip| (*ip, None)).collect();

@@ -4,8 +4,8 @@ use gateway_api::gatewayclasses::GatewayClassSpec;
 
 use super::Engine;
 use crate::{
-    addresses::{Loan, Manifests, loan},
-    api::{AddressPoolStatus, GenericStatus},
+    addresses::{Loan, Manifests, Pool, loan},
+    api::{AddressConflict, AddressPoolStatus, GenericStatus},
     names::{CONTROLLER_NAME, DATAPLANE_FINALIZER, GATEWAY_EXISTS_FINALIZER},
     object::{Body, Gateway, Id, Kind, Meta},
     status::{
@@ -66,6 +66,7 @@ impl Engine {
                     generic: generic_status(meta, pool.as_ref().err()),
                     assigned: usage.assigned,
                     available: usage.available,
+                    conflicts: pool.iter().flat_map(|pool| self.conflicts_in(pool)).collect(),
                 }))
             }
             Body::Config(config) => {
@@ -105,6 +106,12 @@ impl Engine {
             }
         }
         verdict
+    }
+
+    fn conflicts_in(&self, pool: &Pool) -> impl Iterator<Item = AddressConflict> {
+        const MOST: usize = 100;
+        let within = self.conflicts.iter().filter(|(ip, _)| pool.contains(**ip)).take(MOST);
+        within.map(|(ip, it)| AddressConflict { address: ip.to_string(), mac: it.mac.clone() })
     }
 
     fn gateway_verdict(&self, id: &Id, rollout: &Rollout) -> Verdict {

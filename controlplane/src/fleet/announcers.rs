@@ -6,18 +6,33 @@ use std::{
 };
 
 use super::{Agent, Fleet, NodeState, Standing};
-use crate::engine::Announcer;
+use crate::engine::{Announcer, LinkFaults};
 
 impl Agent {
     /// Takes the agent's state, which is the fleet's `sequence`th.
-    pub(super) fn update(&mut self, NodeState { links, announced }: NodeState, sequence: u64) {
+    pub(super) fn update(
+        &mut self,
+        NodeState { links, announced, faults }: NodeState,
+        sequence: u64,
+    ) {
         let since = |ip| self.claims.get(&ip).copied().unwrap_or(sequence);
         self.claims = announced.into_iter().map(|ip| (ip, since(ip))).collect();
-        self.links = links;
+        (self.links, self.faults) = (links, faults);
     }
 }
 
 impl Fleet {
+    /// What the connected agents have found. A node whose agent is away is not said to be blocked, as
+    /// it may have no programs that could answer.
+    pub(crate) fn faults(&self) -> LinkFaults {
+        let mut all = LinkFaults::default();
+        for Agent { faults, .. } in self.agents.values().filter(|agent| agent.stream.is_some()) {
+            all.conflicts.extend(faults.conflicts.clone());
+            all.blocked.extend(faults.blocked.iter().filter(|it| self.is_connected(it)).cloned());
+        }
+        all
+    }
+
     /// The addresses whose announcer is no longer the one that they come with, each with the new.
     pub(crate) fn announcers<'a>(
         &self,

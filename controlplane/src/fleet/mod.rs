@@ -17,7 +17,7 @@ use tokio::{sync::mpsc::UnboundedSender, time::Instant};
 
 use self::feed::{Content, Feed};
 pub(crate) use self::roster::{Pods, Roster};
-use crate::engine::Rollout;
+use crate::engine::{LinkFaults, Rollout};
 
 /// How long a silent agent counts as announcing, and delays finalizers. Its programs go on
 /// forwarding while it restarts, so there is no hurry.
@@ -33,6 +33,7 @@ pub(crate) struct Update {
 pub(crate) struct NodeState {
     pub(crate) links: Vec<IpNet>,
     pub(crate) announced: Vec<IpAddr>,
+    pub(crate) faults: LinkFaults,
 }
 
 /// What happens on the stream to an agent.
@@ -62,6 +63,7 @@ struct Agent {
     links: Vec<IpNet>,
     /// What it announces, each with the number of the state that first said so.
     claims: BTreeMap<IpAddr, u64>,
+    faults: LinkFaults,
     applied: u64,
     rejection: Option<String>,
     /// It was there when this leader started, and has not answered yet.
@@ -144,6 +146,7 @@ impl Fleet {
             stream: None,
             links: Vec::new(),
             claims: BTreeMap::new(),
+            faults: LinkFaults::default(),
             applied: 0,
             rejection: None,
             awaited: self.generation == 0,

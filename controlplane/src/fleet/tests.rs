@@ -18,7 +18,7 @@ fn ip(host: u8) -> IpAddr {
 
 fn state(link: &str, announced: &[u8]) -> NodeState {
     let announced = announced.iter().copied().map(ip).collect();
-    NodeState { links: vec![link.parse().unwrap()], announced }
+    NodeState { links: vec![link.parse().unwrap()], announced, ..NodeState::default() }
 }
 
 /// A fleet, with the far end of its streams and the announcers that it has found.

@@ -256,12 +256,17 @@ impl Reconciler {
     }
 
     fn turn(&mut self, now: Instant) {
+        if mem::take(&mut self.fleet_changed) | self.fleet.expire(now) {
+            // Announcers first, since a conflict is over once its address has one.
+            self.follow_announcers();
+            self.engine.set_faults(self.fleet.faults());
+        }
         let reallocated = self.engine.settle();
         // A change to a Node is one of the things that share the addresses out anew.
         if mem::take(&mut self.cluster_changed) | self.roster.expire(now) | reallocated {
             self.publish_cluster();
         }
-        if mem::take(&mut self.fleet_changed) | self.fleet.expire(now) | reallocated {
+        if reallocated {
             self.follow_announcers();
         }
 

@@ -32,7 +32,10 @@ use tonic::{
 use tower::ServiceExt;
 
 use super::{Input, Inputs, describe};
-use crate::fleet::{GRACE, NodeState, Report, Update};
+use crate::{
+    engine::LinkFaults,
+    fleet::{GRACE, NodeState, Report, Update},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// From dialling to the agent's first report. A new leader shakes hands with every agent at once,
@@ -181,7 +184,14 @@ impl Session {
         if state.node != *self.node {
             return Err(Failure::Unexpected(format!("{:?} as its node's name", state.node)));
         }
-        Ok(NodeState { links: parse_all(&state.links)?, announced: parse_all(&state.announced)? })
+        let (addresses, macs): (Vec<_>, Vec<_>) =
+            state.conflicts.iter().map(|it| (it.address.clone(), it.mac.clone())).unzip();
+        let faults = LinkFaults {
+            conflicts: parse_all(&addresses)?.into_iter().zip(macs).collect(),
+            blocked: state.blocked_peers.iter().cloned().collect(),
+        };
+        let (links, announced) = (parse_all(&state.links)?, parse_all(&state.announced)?);
+        Ok(NodeState { links, announced, faults })
     }
 }
 

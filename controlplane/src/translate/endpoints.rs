@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use blixt_proto::model::{BackendGroup, Endpoint, Frontend, Listener};
+use blixt_proto::model::{BackendGroup, Endpoint, Frontend, Listener, Protocol};
 
 use super::{
     Served,
@@ -69,6 +69,8 @@ pub(super) fn endpoints(
 
     // Terminating endpoints take new flows only while no ready one is left.
     let active = found.iter().map(|(_, it)| it.health).min().filter(|it| *it != Health::Unready);
+    // UDP has no connection to finish, and a sender that never pauses would stay for ever.
+    found.retain(|(_, it)| frontend.protocol == Protocol::Tcp || it.health != Health::Unready);
     let endpoints = found.into_iter().map(|(address, it)| Endpoint {
         address,
         draining: Some(it.health) != active,

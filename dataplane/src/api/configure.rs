@@ -5,7 +5,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use blixt_proto::{
@@ -13,7 +13,7 @@ use blixt_proto::{
     packed::{Update, dataplane_server::Dataplane, update::Content},
     v1::{Ack, Report, report},
 };
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -21,6 +21,9 @@ use crate::{
     agent::Agent,
     node::{Node, Refused},
 };
+
+/// Longer than it takes to ask a link whether an address is free.
+const LINK_PATIENCE: Duration = Duration::from_millis(500);
 
 /// Whom the agent follows, and how far it has got.
 #[derive(Clone, Debug, Default)]
@@ -99,6 +102,7 @@ impl Follower {
         let mut node = agent.node.lock().await;
         self.take_lead(term)?;
         let start = Instant::now();
+        let is_snapshot = matches!(content, Some(Content::Snapshot(_)));
         let result = self.apply(&mut node, content).await;
         self.is_in_step = result.is_ok();
         let error = result.err().map(|refused| refused.to_string()).unwrap_or_default();
@@ -115,7 +119,19 @@ impl Follower {
                 session.generation = generation;
             }
         });
+        drop(node);
+        if is_snapshot {
+            // So that its acknowledgement finds the node announcing what falls to it. Deltas are too
+            // many to wait for.
+            let _ = time::timeout(LINK_PATIENCE, self.link_has_answered()).await;
+        }
         Ok(Ack { generation, error })
+    }
+
+    async fn link_has_answered(&self) {
+        while self.agent.node.lock().await.claims.awaits_link() {
+            time::sleep(LINK_PATIENCE / 50).await;
+        }
     }
 
     /// Makes this the stream that is followed, unless a newer leader's is. A term counts only while

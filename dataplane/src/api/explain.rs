@@ -97,7 +97,7 @@ impl Inquiry<'_> {
             });
         };
         if let Some(flow) =
-            maps.flows.get(&tuple)?.filter(|flow| !flow.is_expired(now) && !flow.is_ending())
+            maps.flows.get(&tuple)?.filter(|flow| !flow.is_expired(now) && !flow.is_closed())
             && let Some(backend) = self.backend(flow.backend)?
         {
             self.answer.flow = Some(self.names.flow(&tuple, &flow, now));

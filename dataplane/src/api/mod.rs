@@ -6,7 +6,7 @@
 //! | TCP, mutual TLS | an administrator | `Debug`, `backends`, health, reflection |
 //! | Unix socket | root | the same |
 //! | TCP, plain | anyone | health, and its reflection |
-//! | TCP, plain | a holder of the cluster's key | `Handover` |
+//! | TCP, plain | a peer that has the cluster's key | `Handover` |
 
 mod configure;
 mod debug;
@@ -46,7 +46,7 @@ use tonic::{
 use tonic_reflection::server::Builder;
 
 pub(crate) use self::{configure::Session, status::tables};
-use crate::{Options, agent::Agent, cluster::handover, node::Refused};
+use crate::{Options, agent::Agent, cluster::holder, node::Refused};
 
 /// A peer that vanishes is noticed within twice this time.
 const KEEPALIVE: Option<Duration> = Some(Duration::from_secs(10));
@@ -105,7 +105,7 @@ pub(crate) async fn serve(agent: Arc<Agent>, sockets: Sockets) -> anyhow::Result
     let local = Server::builder().add_routes(operator.clone()).serve_with_incoming(local);
     let health = Server::builder()
         .add_routes(public)
-        .add_service(HandoverServer::new(handover::Service(Arc::clone(&agent))))
+        .add_service(HandoverServer::new(holder::Service(Arc::clone(&agent.maps))))
         .serve_with_incoming(TcpIncoming::from(sockets.health).with_nodelay(Some(true)));
     let remote = async {
         let Some((listener, dir)) = sockets.api.zip(agent.options.tls_dir.clone()) else {
@@ -140,7 +140,9 @@ impl From<Refused> for Status {
         let message = refused.to_string();
         match refused {
             Refused::Invalid(invalid) => invalid.into(),
-            Refused::Managed(_) | Refused::Uninstalled => Self::failed_precondition(message),
+            Refused::Managed(_) | Refused::Taken { .. } | Refused::Uninstalled => {
+                Self::failed_precondition(message)
+            }
             Refused::Missing(_) => Self::not_found(message),
             Refused::Kernel(_) => Self::internal(message),
         }

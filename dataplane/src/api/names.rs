@@ -74,7 +74,7 @@ impl Names {
             endpoint: Some(v1::Endpoint { draining, ..self.endpoint(address) }),
             group: found.map(|(_, group)| group.to_owned()).unwrap_or_default(),
             share: share.unwrap_or(0.0),
-            device: node.wiring.name_of(backend.path.ifindex),
+            device: node.wiring.name_of(node.wiring.last_device(backend)),
             source: source.map(|source| source.to_string()).unwrap_or_default(),
         }
     }

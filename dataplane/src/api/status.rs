@@ -19,19 +19,31 @@ pub(super) async fn of(agent: &Agent) -> io::Result<v1::Status> {
     let session = agent.session.borrow().clone();
     let wiring = &node.wiring;
 
-    let mut attachments: Vec<_> = (wiring.hooks.attached().iter())
-        .filter(|(hook, _)| wiring.devices.contains_key(&hook.ifindex))
-        .map(|(hook, program)| v1::Attachment {
-            device: wiring.name_of(hook.ifindex),
-            role: program.role().into(),
-            mechanism: wiring.hooks.mechanism().into(),
-        })
-        .collect();
-    attachments.dedup();
+    let mut attachments = Vec::<v1::Attachment>::new();
+    let hooks = wiring.hooks.attached().iter();
+    for (hook, program) in hooks.filter(|(hook, _)| wiring.devices.contains_key(&hook.ifindex)) {
+        let (device, error) = (wiring.name_of(hook.ifindex), wiring.misplacement(*hook).await);
+        // A device's ingress comes first, and says what part it plays.
+        match attachments.last_mut().filter(|last| last.device == device) {
+            Some(last) => last.error = error.unwrap_or_else(|| last.error.clone()),
+            None => attachments.push(v1::Attachment {
+                device,
+                role: program.role().into(),
+                mechanism: wiring.hooks.mechanism().into(),
+                error: error.unwrap_or_default(),
+            }),
+        }
+    }
     let addresses = node.addresses.served().map(|(address, ifindex)| v1::AddressState {
         address: Some((&address).into()),
         announced_on: wiring.name_of(ifindex),
         owner: node.owner_of(address.ip).unwrap_or_default(),
+        conflict: node
+            .claims
+            .conflicts
+            .get(&address.ip)
+            .map(ToString::to_string)
+            .unwrap_or_default(),
     });
     let peers = node.peers.members.values().map(|member| v1::PeerState {
         peer: Some(v1::Peer {
@@ -40,6 +52,7 @@ pub(super) async fn of(agent: &Agent) -> io::Result<v1::Status> {
             excluded: member.is_excluded(),
         }),
         state: member.liveness.health.name().into(),
+        blocked: member.reachability.is_blocked(),
     });
     let mut peers: Vec<_> = peers.collect();
     peers.sort_by_key(|state| state.peer.as_ref().map(|peer| peer.node.clone()));
@@ -60,6 +73,7 @@ pub(super) async fn of(agent: &Agent) -> io::Result<v1::Status> {
         attachments,
         peers,
         xdp: xdp.collect(),
+        masquerade_error: wiring.masquerade.error().unwrap_or_default().into(),
         tables: tables(&node, &agent.options)?,
         addresses: addresses.collect(),
         drops: drops.collect::<io::Result<_>>()?,

@@ -77,15 +77,26 @@ pub(crate) fn decide(address: IpAddr, me: Candidate, rivals: &Rivals) -> Decisio
     match owner(address, rival.into_iter().chain([me])) {
         Some(owner) if owner.id == me.id => Decision::Keep { is_contested: rival.is_some() },
         Some(owner) if me.is_excluded || !owner.is_excluded => Decision::Leave,
-        _ => {
-            let merit = |node: &Candidate| {
-                (!node.is_excluded, Addr::from(address).halves().into_iter().fold(node.id, combine))
-            };
-            let is_better =
-                |peer: &&Candidate| peer.stance.is_on_link(address) && merit(peer) > merit(&me);
-            Decision::Contend { rank: rivals.all.iter().filter(is_better).count() }
-        }
+        _ => Decision::Contend { rank: rank(address, me, rivals.all.iter().copied()) },
     }
+}
+
+/// How many of `others` come before this node in the order for an address.
+pub(crate) fn rank<'a>(
+    address: IpAddr,
+    me: Candidate,
+    others: impl Iterator<Item = Candidate<'a>>,
+) -> usize {
+    let ours = merit(address, me.id, me.is_excluded);
+    others
+        .filter(|peer| peer.stance.is_on_link(address))
+        .filter(|peer| merit(address, peer.id, peer.is_excluded) > ours)
+        .count()
+}
+
+/// A node's place in the order for an address. The greatest comes first.
+pub(crate) fn merit(address: IpAddr, node: u64, is_excluded: bool) -> (bool, u64) {
+    (!is_excluded, Addr::from(address).halves().into_iter().fold(node, combine))
 }
 
 #[cfg(test)]

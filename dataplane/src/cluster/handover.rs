@@ -3,41 +3,21 @@
 //! Hashing alone would send a flow elsewhere if the backends have changed since it opened. So the
 //! new owner asks every living node for the flows that it holds, and hands their packets there.
 
-use std::{
-    collections::HashSet,
-    hash::{BuildHasher, RandomState},
-    io,
-    net::{IpAddr, SocketAddr},
-    pin::pin,
-    sync::Arc,
-    time::Duration,
-};
+use std::{net::IpAddr, pin::pin, sync::Arc, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use blixt_ebpf::{
-    Addr, Port, Tick,
+    Tick,
     config::Forwarding,
-    flow::{Flow, State, Tuple},
+    flow::{Flow, Tuple},
     header::UDP,
     sign::Key,
 };
-use blixt_proto::{
-    HEALTH_PORT,
-    v1::{
-        FlowsWanted, HeldFlow, HeldFlows, Signed, Socket, handover_client::HandoverClient,
-        handover_server::Handover,
-    },
-};
+use blixt_proto::v1::HeldFlow;
 use futures::future::join_all;
-use prost::Message;
-use tokio::{
-    runtime::Handle,
-    sync::{Semaphore, mpsc},
-    time,
-};
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status};
+use tokio::time;
 
+use super::rpc::{self, Client};
 use crate::{
     agent::Agent,
     kernel::{self, Maps},
@@ -57,15 +37,24 @@ pub(crate) struct Takeover {
     pub(crate) addresses: Vec<IpAddr>,
     pub(crate) holders: Vec<(u64, IpAddr)>,
     pub(crate) key: Key,
-    /// Whether a living owner hands them over. It opens flows until its clients have heard of us.
-    pub(crate) is_handed_over: bool,
+    pub(crate) cause: Cause,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// They have no living owner.
+    Vacancy,
+    /// A living owner hands them over. It opens flows until its clients have heard of us.
+    Handover,
+    /// They were taken over earlier, and the nodes were away then. Their UDP has found new backends.
+    Return,
 }
 
 pub(super) async fn take_over(agent: Arc<Agent>, takeover: Takeover) {
     let ask = async |holder: &(u64, IpAddr)| {
         let mut last_error = None;
         let persist = async {
-            while let Err(error) = fetch(&agent.maps, &takeover, *holder).await {
+            while let Err(error) = fetch(&agent, &takeover, *holder).await {
                 last_error = Some(error);
                 time::sleep(PAUSE).await;
             }
@@ -86,7 +75,7 @@ pub(super) async fn take_over(agent: Arc<Agent>, takeover: Takeover) {
         advance(Phase::Recovering).await;
         fetching.await;
     }
-    if takeover.is_handed_over {
+    if takeover.cause == Cause::Handover {
         advance(Phase::Recovering).await;
         time::sleep(PAUSE).await;
         ask_all().await;
@@ -94,47 +83,34 @@ pub(super) async fn take_over(agent: Arc<Agent>, takeover: Takeover) {
     advance(Phase::Settled).await;
 }
 
-async fn fetch(
-    maps: &Maps,
-    takeover: &Takeover,
-    (node, address): (u64, IpAddr),
-) -> anyhow::Result<()> {
-    let nonce = RandomState::new().hash_one(());
-    let addresses = takeover.addresses.iter().map(|ip| bytes_of((*ip).into())).collect();
-    let request = sign(&takeover.key, QUESTION, &FlowsWanted { addresses, nonce, node });
-    let mut client =
-        HandoverClient::connect(format!("http://{}", SocketAddr::new(address, HEALTH_PORT)))
-            .await?;
-    let mut answers = client.list_held_flows(request).await?.into_inner();
+async fn fetch(agent: &Agent, takeover: &Takeover, holder: (u64, IpAddr)) -> anyhow::Result<()> {
+    let mut client = Client::connect(agent.options.listen_ip(), takeover.key, holder).await?;
     // The holders may be under a flood, which must not take all the room here.
-    let mut unconfirmed_room = maps.free_flows()? / 4 / i64::try_from(takeover.holders.len())?;
-    while let Some(answer) = answers.message().await? {
-        let held: HeldFlows = verify(&takeover.key, ANSWER, &answer).context("a forged answer")?;
-        ensure!((held.nonce, held.node) == (nonce, node), "an answer to another question");
-        for flow in &held.flows {
-            unconfirmed_room -= i64::from(!flow.established);
-            if flow.established || unconfirmed_room >= 0 {
-                adopt(maps, node, flow)?;
-            }
-        }
-    }
-    Ok(())
+    let mut unconfirmed_room =
+        agent.maps.free_flows()? / 4 / i64::try_from(takeover.holders.len())?;
+    let take = |tuple, flow: &HeldFlow| {
+        unconfirmed_room -= i64::from(!flow.established);
+        let fits = flow.established || unconfirmed_room >= 0;
+        if fits { adopt(&agent.maps, holder.0, tuple, flow) } else { Ok(()) }
+    };
+    client.list(&takeover.addresses, takeover.cause == Cause::Return, take).await
 }
 
 /// Has a flow's packets handed to the node that holds it.
-fn adopt(maps: &Maps, node: u64, held: &HeldFlow) -> anyhow::Result<()> {
-    let [client, frontend, backend] =
-        [&held.client, &held.frontend, &held.backend].map(|it| it.as_ref().and_then(decode));
-    let (client, backend) = client.zip(backend).context("a malformed flow")?;
-    let protocol = held.protocol.try_into()?;
-    let tuple = Tuple::new(protocol, client, frontend.context("a malformed flow")?);
+fn adopt(maps: &Maps, node: u64, tuple: Tuple, held: &HeldFlow) -> anyhow::Result<()> {
+    let translated = rpc::tuple(held.protocol, held.client.as_ref(), held.backend.as_ref());
+    let translated = translated.context("a malformed flow")?;
     let frontend = plan::frontend_of(&tuple.frontend()).context("a malformed flow")?;
-    let key = plan::backend_key(plan::listener_id(frontend), backend.0.with(backend.1));
+    let key = plan::backend_key(
+        plan::listener_id(frontend),
+        translated.destination.with(translated.destination_port),
+    );
     let now = kernel::now();
     let Some(entry) = maps.backends.get(&key)? else { return Ok(()) };
     if let Some(own) = maps.flows.get(&tuple)? {
         // A datagram that came before this answer has opened a flow anew, which gives way.
-        let is_rival = protocol == UDP && own.silence(now) < Tick::PER_SECOND * RECENT_SECONDS;
+        let is_rival =
+            tuple.protocol == UDP && own.silence(now) < Tick::PER_SECOND * RECENT_SECONDS;
         let stays =
             if is_rival { own.from_client.packets > held.packets } else { !own.is_handed() };
         if stays {
@@ -142,8 +118,7 @@ fn adopt(maps: &Maps, node: u64, held: &HeldFlow) -> anyhow::Result<()> {
         }
         maps.remove_flow(&tuple, &own)?;
     }
-    let mut flow =
-        Flow::new(Tuple::new(protocol, client, backend), key, &entry, Forwarding::HANDED, now);
+    let mut flow = Flow::new(translated, key, &entry, Forwarding::HANDED, now);
     (flow.node, flow.from_client.packets) = (node, held.packets);
     if held.established {
         flow.confirm(held.sequence);
@@ -151,113 +126,4 @@ fn adopt(maps: &Maps, node: u64, held: &HeldFlow) -> anyhow::Result<()> {
     // With no room for it, the flow is found by its hash, and asking again would not help.
     let _ = maps.flows.set(&tuple, &flow);
     Ok(())
-}
-
-/// Walks of the flow table at once. A request can be replayed, so this bounds what one can cost.
-static WALKS: Semaphore = Semaphore::const_new(8);
-
-pub(crate) struct Service(pub(crate) Arc<Agent>);
-
-#[tonic::async_trait]
-impl Handover for Service {
-    type ListHeldFlowsStream = ReceiverStream<Result<Signed, Status>>;
-
-    async fn list_held_flows(
-        &self,
-        request: Request<Signed>,
-    ) -> Result<Response<Self::ListHeldFlowsStream>, Status> {
-        let maps = Arc::clone(&self.0.maps);
-        let settings = maps.current_settings()?;
-        // A node that stands alone has no key, and nobody to tell.
-        let wanted = verify::<FlowsWanted>(&settings.key, QUESTION, request.get_ref())
-            .filter(|wanted| settings.key.is_set() && wanted.node == settings.node);
-        let FlowsWanted { addresses, nonce, .. } =
-            wanted.ok_or_else(|| Status::unauthenticated("not signed with the cluster's key"))?;
-        let mut in_use = HashSet::new();
-        for address in addresses
-            .iter()
-            .filter_map(|bytes| bytemuck::try_pod_read_unaligned::<Addr>(bytes).ok())
-        {
-            if maps.usage_of(address)?.flows != 0 {
-                in_use.insert(address);
-            }
-        }
-        let (answers, stream) = mpsc::channel(4);
-        if !in_use.is_empty() {
-            let walk = WALKS
-                .try_acquire()
-                .map_err(|_| Status::unavailable("too many handovers at once"))?;
-            tokio::task::spawn_blocking(move || {
-                let _walk = walk;
-                let answer = |page: io::Result<Vec<(Tuple, Flow)>>| {
-                    let now = kernel::now();
-                    let is_held = |(client, flow): &(Tuple, Flow)| {
-                        in_use.contains(&client.destination)
-                            && !flow.is_handed()
-                            && flow.hop.ifindex != settings.host_ifindex
-                            && flow.state() != State::Closed
-                            && !flow.is_expired(now)
-                    };
-                    let flows = page?
-                        .into_iter()
-                        .filter(is_held)
-                        .map(|(client, flow)| encode(&client, &flow))
-                        .collect();
-                    Ok(sign(
-                        &settings.key,
-                        ANSWER,
-                        &HeldFlows { nonce, node: settings.node, flows },
-                    ))
-                };
-                let send =
-                    |page| Handle::current().block_on(answers.send_timeout(answer(page), PATIENCE));
-                maps.flows.pages().all(|page| send(page).is_ok())
-            });
-        }
-        Ok(Response::new(ReceiverStream::new(stream)))
-    }
-}
-
-fn encode(client: &Tuple, flow: &Flow) -> HeldFlow {
-    let socket =
-        |address, port: Port| Some(Socket { address: bytes_of(address), port: port.get().into() });
-    HeldFlow {
-        protocol: client.protocol.into(),
-        client: socket(client.source, client.source_port),
-        frontend: socket(client.destination, client.destination_port),
-        backend: socket(flow.translated.destination, flow.translated.destination_port),
-        sequence: flow.from_client.sequence,
-        established: !flow.is_unconfirmed(),
-        packets: flow.from_client.packets,
-    }
-}
-
-fn decode(socket: &Socket) -> Option<(Addr, Port)> {
-    Some((
-        bytemuck::try_pod_read_unaligned(&socket.address).ok()?,
-        Port::new(socket.port.try_into().ok()?),
-    ))
-}
-
-fn bytes_of(address: Addr) -> Vec<u8> {
-    bytemuck::bytes_of(&address).into()
-}
-
-// These lead what is signed, so that no message passes for one of another kind.
-const QUESTION: u64 = u64::from_le_bytes(*b"flows?\0\0");
-const ANSWER: u64 = u64::from_le_bytes(*b"flows!\0\0");
-
-fn signature(key: &Key, kind: u64, message: &[u8]) -> u64 {
-    let word = |chunk: &[u8]| chunk.iter().fold(0, |word, byte| word << 8 | u64::from(*byte));
-    key.sign([kind, message.len() as u64].into_iter().chain(message.chunks(8).map(word)))
-}
-
-fn sign(key: &Key, kind: u64, message: &impl Message) -> Signed {
-    let message = message.encode_to_vec();
-    Signed { signature: signature(key, kind, &message), message }
-}
-
-fn verify<M: Message + Default>(key: &Key, kind: u64, signed: &Signed) -> Option<M> {
-    (signed.signature == signature(key, kind, &signed.message))
-        .then(|| M::decode(&*signed.message).ok())?
 }

@@ -6,7 +6,7 @@ use blixt_ebpf::peer::Page;
 use super::Stance;
 
 /// Probes in a row that must go unanswered before a living peer is down.
-const MISSES: u32 = 4;
+pub(super) const MISSES: u32 = 4;
 /// The same for a peer that we have not heard yet. It allows for a lost ARP request.
 const FIRST_MISSES: u32 = 12;
 
@@ -68,6 +68,11 @@ impl Liveness {
     /// Whether the last probe has had no answer.
     pub(super) fn has_missed(&self) -> bool {
         self.misses > 0
+    }
+
+    /// Whether it is up, and will be down in two rounds unless it answers.
+    pub(crate) fn is_failing(&self) -> bool {
+        self.health == Health::Up && self.misses >= MISSES - 1
     }
 
     /// Whether it is up, and has answered every probe but the one just sent.

@@ -9,24 +9,41 @@ use std::{
 };
 
 use blixt_ebpf::{
+    Mac,
+    choice::combine,
     peer::{Page, Peer, Probe, Signed},
     sign::Key,
 };
 use blixt_proto::model::Cluster;
 use bytemuck::{Pod, Zeroable};
 
-use super::{Health, Stance, election::Candidate, liveness::Liveness};
+use super::{Health, Stance, election::Candidate, liveness::Liveness, reachability::Reachability};
 use crate::{kernel::Maps, plan};
 
 /// While nothing hangs on a peer, it is probed in one of this many rounds.
 const LEISURE: u64 = 10;
+/// How many nodes are asked to relay a probe. One may be without an agent.
+const RELAYS: usize = 2;
+const SILENCE: u16 = Peer::DOWN | Peer::UNREACHABLE | Peer::DEAD;
 
 /// A probe or its answer, as it is sent.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(crate) struct Message {
-    probe: Probe,
+    pub(super) probe: Probe,
     page: Page,
+}
+
+/// What is to be sent in a round.
+#[derive(Default)]
+pub(super) struct Round {
+    pub(super) probes: Vec<(IpAddr, Message)>,
+    /// The addresses to ask the link for.
+    pub(super) neighbours: Vec<IpAddr>,
+    /// Whether to ask for the default gateway too.
+    pub(super) asks_gateway: bool,
+    /// Whether a peer has turned out to be dead.
+    pub(super) has_death: bool,
 }
 
 /// Another node.
@@ -35,6 +52,7 @@ pub(crate) struct Member {
     pub(crate) name: String,
     pub(crate) entry: Peer,
     pub(crate) liveness: Liveness,
+    pub(crate) reachability: Reachability,
 }
 
 impl Member {
@@ -43,6 +61,7 @@ impl Member {
             name: String::new(),
             entry,
             liveness: Liveness::new(RandomState::new().hash_one(())),
+            reachability: Reachability::default(),
         }
     }
 
@@ -92,8 +111,12 @@ pub(crate) struct Peers {
     round: u64,
     /// Whether anything that an election depends on has changed since the last.
     pub(crate) has_news: bool,
-    /// Whether a peer has come back since the last election. It may have announced our addresses.
-    pub(crate) has_returner: bool,
+    /// The peers that have come back since the last election. They may have announced our addresses.
+    pub(crate) returners: Vec<u64>,
+    /// The default gateway and its uplink. If it answers, this node is not the one cut off.
+    pub(crate) gateway: Option<(u32, IpAddr)>,
+    /// Questions in a row that it has not answered.
+    gateway_misses: u32,
 }
 
 impl Peers {
@@ -111,7 +134,9 @@ impl Peers {
             published: None,
             round: 0,
             has_news: true,
-            has_returner: false,
+            returners: Vec::new(),
+            gateway: None,
+            gateway_misses: 0,
         })
     }
 
@@ -142,7 +167,9 @@ impl Peers {
             self.maps.peer_macs.remove(&gone.entry.mac)?;
             self.maps.peers.remove(&id)?;
         }
-        Ok(())
+        // A machine that has joined again under another name has the same Ethernet address.
+        let mut on_link = self.members.iter().filter(|(_, member)| member.entry.ifindex != 0);
+        on_link.try_for_each(|(id, member)| self.maps.peer_macs.set(&member.entry.mac, id))
     }
 
     /// Has the programs answer probes with `stance`.
@@ -179,42 +206,106 @@ impl Peers {
         self.members.values_mut().for_each(|member| member.liveness.listen_again());
     }
 
-    /// The next round of probes. With `is_urgent`, every peer gets one.
-    pub(super) fn round(&mut self, is_urgent: bool) -> io::Result<Vec<(IpAddr, Message)>> {
+    /// The peer that has an Ethernet address.
+    pub(crate) fn with_mac(&self, mac: Mac) -> Option<(u64, &Member)> {
+        let has_it = |it: &Member| it.entry.mac == mac || it.reachability.mac == Some(mac);
+        self.members.iter().find(|(_, member)| has_it(member)).map(|(id, member)| (*id, member))
+    }
+
+    /// The names of the peers that something keeps from answering probes.
+    pub(crate) fn blocked(&self) -> Vec<String> {
+        let blocked = self.members.values().filter(|member| member.reachability.is_blocked());
+        let mut names: Vec<_> = blocked.map(Member::label).collect();
+        names.sort_unstable();
+        names
+    }
+
+    /// Takes note of the hosts that have answered the link, or announced themselves.
+    pub(crate) fn hear_on_link(&mut self, hosts: &BTreeMap<IpAddr, Mac>) -> io::Result<()> {
+        if self.gateway.is_some_and(|(_, gateway)| hosts.contains_key(&gateway)) {
+            self.gateway_misses = 0;
+        }
+        for (id, member) in &mut self.members {
+            if let Some(mac) = hosts.get(&member.address()) {
+                member.reachability.hear_on_link(*mac);
+                let flags = member.entry.flags & !(Peer::UNREACHABLE | Peer::DEAD);
+                let entry = Peer { flags, ..member.entry };
+                write(&self.maps, *id, &mut member.entry, entry)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The next round of probes. With `is_urgent`, every peer gets one. `link_of` gives the device on
+    /// whose link an address lies.
+    pub(super) fn round(
+        &mut self,
+        is_urgent: bool,
+        link_of: impl Fn(IpAddr) -> Option<u32>,
+    ) -> io::Result<Round> {
         self.round += 1;
         // When an owner falls silent, it matters whether the others have too.
         let is_failing =
             |it: &Member| !it.liveness.stance.claims.is_empty() && it.liveness.has_missed();
         let is_urgent = is_urgent || self.members.values().any(is_failing);
-        let mut probes = Vec::new();
+        let relays = self.relays();
+        let has_witness = !relays.is_empty() || self.gateway.is_some() && self.gateway_misses <= 2;
+        let mut round = Round::default();
         for (id, member) in &mut self.members {
             let Liveness { health, stance, .. } = &member.liveness;
-            let matters = is_urgent || *health == Health::Unknown || !stance.claims.is_empty();
+            let matters = is_urgent
+                || *health == Health::Unknown
+                || !stance.claims.is_empty()
+                || member.reachability.is_unsettled()
+                || *health == Health::Up && member.entry.is_down();
             if !matters && self.round % LEISURE != id % LEISURE {
                 continue;
             }
-            let before = *health;
+            let before = (*health, member.reachability.is_blocked());
+            let is_on_link = link_of(member.address()).is_some();
             member.liveness.count_round();
-            if member.liveness.health != before {
+            let due = member.reachability.count_round(has_witness && is_on_link);
+            if member.liveness.health != before.0 {
                 tracing::warn!(peer = member.label(), "a peer does not answer probes");
-                let has_answered = member.entry.mac != Zeroable::zeroed();
-                let flags = member.entry.flags | if has_answered { Peer::DOWN } else { 0 };
+            }
+            self.has_news |= (member.liveness.health, member.reachability.is_blocked()) != before;
+            // One that never has answered may just be behind a firewall.
+            if member.entry.mac != Zeroable::zeroed() {
+                let flags = member.entry.flags | member.reachability.flags();
+                round.has_death |= (flags ^ member.entry.flags) & Peer::DEAD != 0;
                 let entry = Peer { flags, ..member.entry };
                 write(&self.maps, *id, &mut member.entry, entry)?;
-                self.has_news = true;
             }
-            probes.push(question(self.id, &self.key, *id, member));
+            round.neighbours.extend((due.asks_link && is_on_link).then(|| member.address()));
+            // The direct probe goes last, so that no relayed answer makes its answer look old.
+            if due.relays {
+                let message = question(self.id, &self.key, *id, member);
+                round.probes.extend(relays.iter().map(|relay| (*relay, message)));
+            }
+            round.probes.push((member.address(), question(self.id, &self.key, *id, member)));
         }
-        Ok(probes)
+        round.asks_gateway = relays.is_empty() && !round.neighbours.is_empty();
+        self.gateway_misses = self.gateway_misses.saturating_add(round.asks_gateway.into());
+        Ok(round)
     }
 
-    /// Takes an answer, if it is genuine. `link_of` gives the device on whose link an address lies.
-    /// Returns a further probe if the peer has more to say.
+    /// A few of the peers that answer directly, and others in each round.
+    fn relays(&self) -> Vec<IpAddr> {
+        let start = combine(self.id, self.round);
+        let around = self.members.range(start..).chain(self.members.range(..start));
+        let answering =
+            around.filter(|(_, it)| it.reachability.is_answering() && it.liveness.is_answering());
+        answering.map(|(_, member)| member.address()).take(RELAYS).collect()
+    }
+
+    /// Takes an answer that has come `from` a peer or a relay, if it is genuine. Returns a further
+    /// probe for the same way if the peer has more to say.
     pub(super) fn hear(
         &mut self,
         Message { probe, page }: &Message,
+        from: IpAddr,
         link_of: impl FnOnce(IpAddr) -> Option<u32>,
-    ) -> io::Result<Option<(IpAddr, Message)>> {
+    ) -> io::Result<Option<Message>> {
         let is_genuine = (probe.kind, probe.asker) == (Probe::ANSWER, self.id)
             && probe.signature == probe.due_signature(&self.key);
         let Some(member) = self.members.get_mut(&probe.answerer).filter(|_| is_genuine) else {
@@ -225,12 +316,16 @@ impl Peers {
         }
         // Frames from off the link come from a router, whatever address the peer has.
         let ifindex = link_of(member.address()).unwrap_or(0);
-        let entry = Peer {
-            ifindex,
-            mac: probe.mac,
-            flags: member.entry.flags & !Peer::DOWN,
-            ..member.entry
+        let disproved = if from == member.address() {
+            self.has_news |= member.reachability.is_blocked();
+            member.reachability.hear_directly();
+            SILENCE
+        } else {
+            member.reachability.hear_relayed();
+            Peer::DEAD
         };
+        let flags = member.entry.flags & !disproved;
+        let entry = Peer { ifindex, mac: probe.mac, flags, ..member.entry };
         write(&self.maps, probe.answerer, &mut member.entry, entry)?;
 
         let before = member.liveness.summary();
@@ -244,18 +339,18 @@ impl Peers {
         self.has_news |= member.liveness.summary() != before;
         if before.0 != Health::Up && member.liveness.health == Health::Up {
             tracing::info!(peer = member.label(), "a peer is up");
-            self.has_returner |= before.0 == Health::Down;
+            self.returners.extend((before.0 == Health::Down).then_some(probe.answerer));
         }
         Ok(has_more.then(|| question(self.id, &self.key, probe.answerer, member)))
     }
 }
 
-fn question(asker: u64, key: &Key, answerer: u64, member: &mut Member) -> (IpAddr, Message) {
+fn question(asker: u64, key: &Key, answerer: u64, member: &mut Member) -> Message {
     let (nonce, page) = member.liveness.ask();
     let mut probe =
         Probe { kind: Probe::QUESTION, page, asker, answerer, nonce, ..Probe::zeroed() };
     probe.signature = probe.due_signature(key);
-    (member.address(), Message { probe, page: Page::zeroed() })
+    Message { probe, page: Page::zeroed() }
 }
 
 fn write(maps: &Maps, id: u64, current: &mut Peer, new: Peer) -> io::Result<()> {

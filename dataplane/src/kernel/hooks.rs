@@ -9,19 +9,45 @@ use std::{
 use anyhow::Context;
 use aya::{
     programs::{
-        Link, LinkOrder, SchedClassifier, TcAttachType,
+        Link, LinkOrder, ProgramInfo, SchedClassifier, TcAttachType,
         links::{FdLink, PinnedLink},
-        tc::{self, NlOptions, SchedClassifierLink, TcAttachOptions, TcHandle},
+        tc::{
+            self, NlOptions, SchedClassifierLink, SchedClassifierLinkId, TcAttachOptions, TcHandle,
+        },
     },
     util::KernelVersion,
 };
 use nix::net::if_::if_indextoname;
 
-use super::{Program, Programs};
+use super::{Program, Programs, syscall};
 
-/// With the older tc, the filter goes first, under a handle that no other program is likely to use.
+/// With the older tc, the filter has the best priority. Among equals, the last one added runs first.
 const PRIORITY: u16 = 1;
-const HANDLE: TcHandle = TcHandle::new(0, 0xb11c);
+/// Handles that no other program is likely to use. A filter moves to the front by changing between them.
+const HANDLES: [u16; 2] = [0xb11c, 0xb11d];
+
+/// A filter of the older tc, as the kernel lists it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Filter {
+    pub(crate) priority: u16,
+    pub(crate) handle: u32,
+}
+
+impl Filter {
+    /// Its handle, if it is ours.
+    fn ours(&self) -> Option<u16> {
+        HANDLES.into_iter().find(|it| (PRIORITY, u32::from(*it)) == (self.priority, self.handle))
+    }
+}
+
+/// Why a program may not see its packets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Misplaced {
+    #[error("another program runs before it")]
+    Behind,
+    #[error("it has been removed")]
+    Missing,
+}
 
 /// How programs are attached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -38,7 +64,7 @@ pub enum Mechanism {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Hook {
     pub(crate) ifindex: u32,
-    pub(super) is_egress: bool,
+    pub(crate) is_egress: bool,
 }
 
 impl Hook {
@@ -50,14 +76,26 @@ impl Hook {
         Ok(if_indextoname(self.ifindex)?.into_string()?)
     }
 
-    fn filter(self) -> anyhow::Result<SchedClassifierLink> {
+    fn filter(self, handle: u16) -> anyhow::Result<SchedClassifierLink> {
         Ok(SchedClassifierLink::attached(
             &self.device()?,
             self.attach_type(),
             PRIORITY,
-            HANDLE,
+            TcHandle::new(0, handle),
             None,
         )?)
+    }
+
+    fn remove_filter(self, handle: u16) {
+        if let Err(error) = self.filter(handle).and_then(|filter| Ok(filter.detach()?)) {
+            tracing::debug!(ifindex = self.ifindex, handle, "no filter to remove: {error:#}");
+        }
+    }
+
+    /// The ids of the programs in its tcx chain, in order.
+    fn chain(self) -> anyhow::Result<Vec<u32>> {
+        let (_, chain) = SchedClassifier::query_tcx(&self.device()?, self.attach_type())?;
+        Ok(chain.iter().map(ProgramInfo::id).collect())
     }
 }
 
@@ -91,8 +129,8 @@ impl Record {
         if self.is_tcx {
             return Ok(fs::remove_file(self.path(dir))?);
         }
-        if let Err(error) = self.hook.filter().and_then(|filter| Ok(filter.detach()?)) {
-            tracing::debug!(ifindex = self.hook.ifindex, "the filter is gone already: {error:#}");
+        for handle in HANDLES {
+            self.hook.remove_filter(handle);
         }
         Ok(fs::remove_dir(self.path(dir))?)
     }
@@ -131,6 +169,10 @@ impl Hooks {
         if self.is_tcx { "tcx" } else { "netlink" }
     }
 
+    pub(crate) fn is_tcx(&self) -> bool {
+        self.is_tcx
+    }
+
     pub(crate) fn attached(&self) -> &BTreeMap<Hook, Program> {
         &self.attached
     }
@@ -148,6 +190,45 @@ impl Hooks {
         tracing::debug!(device, program = program.name(), "attached");
         self.attached.insert(hook, program);
         Ok(())
+    }
+
+    /// Checks in the kernel's chain that an attached program runs first. Without tcx, that chain is
+    /// the hook's `filters`.
+    pub(crate) fn check(
+        &self,
+        hook: Hook,
+        filters: &[Filter],
+    ) -> anyhow::Result<Option<Misplaced>> {
+        let place = if self.is_tcx {
+            let ours = self.programs.ids(self.attached[&hook])?;
+            hook.chain()?.iter().position(|id| ours.contains(id))
+        } else {
+            filters.iter().position(|filter| filter.ours().is_some())
+        };
+        Ok(place.map_or(Some(Misplaced::Missing), |place| (place > 0).then_some(Misplaced::Behind)))
+    }
+
+    /// Attaches a program again at the head of its chain, and only then detaches it where it was.
+    pub(crate) fn move_to_front(&mut self, hook: Hook, filters: &[Filter]) -> anyhow::Result<()> {
+        let program = self.attached[&hook];
+        if !self.is_tcx {
+            let old = filters.iter().find_map(Filter::ours);
+            let new = HANDLES[usize::from(old == Some(HANDLES[0]))];
+            hook.remove_filter(new);
+            add_filter(self.programs.get(program), hook, new)?;
+            old.inspect(|old| hook.remove_filter(*old));
+            return Ok(());
+        }
+        // The kernel takes a program only once in a chain.
+        let is_in_chain = hook.chain()?.contains(&self.programs.ids(program)?[0]);
+        let copy =
+            if is_in_chain { self.programs.spare(program)? } else { self.programs.get(program) };
+        let (link, pin) = (add_link(copy, hook)?, Record { hook, is_tcx: true }.path(&self.dir));
+        if pin.exists() {
+            syscall::detach_link(&pin)?;
+            fs::remove_file(&pin)?;
+        }
+        Ok(link.pin(pin).map(drop)?)
     }
 
     /// Detaches from every other hook, also where an earlier agent attached.
@@ -171,21 +252,41 @@ fn attach_link(program: &mut SchedClassifier, hook: Hook, pin: &Path) -> anyhow:
         // The link's device is gone, and another has its number.
         fs::remove_file(pin)?;
     }
+    Ok(add_link(program, hook)?.pin(pin).map(drop)?)
+}
+
+fn add_link(program: &mut SchedClassifier, hook: Hook) -> anyhow::Result<FdLink> {
     let order = TcAttachOptions::TcxOrder(LinkOrder::first());
     let id = program.attach_with_options(&hook.device()?, hook.attach_type(), order)?;
-    FdLink::try_from(program.take_link(id)?)?.pin(pin)?;
-    Ok(())
+    Ok(program.take_link(id)?.try_into()?)
 }
 
 fn attach_filter(program: &mut SchedClassifier, hook: Hook, record: &Path) -> anyhow::Result<()> {
     fs::create_dir_all(record)?;
+    for (handle, other) in HANDLES.into_iter().zip(HANDLES.into_iter().rev()) {
+        if let Ok(id) = program.attach_to_link(hook.filter(handle)?) {
+            // An agent that stopped while it moved its filter has left two.
+            hook.remove_filter(other);
+            return keep_filter(program, id);
+        }
+    }
+    add_filter(program, hook, HANDLES[0])
+}
+
+fn add_filter(program: &mut SchedClassifier, hook: Hook, handle: u16) -> anyhow::Result<()> {
     let device = hook.device()?;
-    let id = program.attach_to_link(hook.filter()?).or_else(|_| {
-        // This fails if the qdisc is there already, and any other failure shows in the next step.
-        let _ = tc::qdisc_add_clsact(&device);
-        let options = NlOptions { priority: PRIORITY, handle: HANDLE, classid: None };
-        program.attach_with_options(&device, hook.attach_type(), TcAttachOptions::Netlink(options))
-    })?;
+    // This fails if the qdisc is there already, and any other failure shows in the next step.
+    let _ = tc::qdisc_add_clsact(&device);
+    let options = NlOptions { priority: PRIORITY, handle: TcHandle::new(0, handle), classid: None };
+    let id = program.attach_with_options(
+        &device,
+        hook.attach_type(),
+        TcAttachOptions::Netlink(options),
+    )?;
+    keep_filter(program, id)
+}
+
+fn keep_filter(program: &mut SchedClassifier, id: SchedClassifierLinkId) -> anyhow::Result<()> {
     // Dropping it would detach the filter. It owns nothing else.
     mem::forget(program.take_link(id)?);
     Ok(())

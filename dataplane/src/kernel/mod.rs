@@ -1,6 +1,8 @@
 //! The kernel's side of the agent: programs, their maps, and the pins that keep both alive.
 
 mod hooks;
+mod kfuncs;
+mod loader;
 mod maps;
 mod pins;
 mod program;
@@ -9,8 +11,11 @@ mod shortcuts;
 mod sieve;
 #[cfg(test)]
 mod stack;
+mod syscall;
 mod table;
 mod xdp;
+
+use std::collections::{BTreeMap, btree_map::Entry};
 
 use anyhow::Context;
 use aya::{
@@ -19,10 +24,11 @@ use aya::{
     programs::{SchedClassifier, Xdp},
 };
 use aya_obj::programs::XdpAttachType;
-use blixt_ebpf::Tick;
+use blixt_ebpf::{Tick, config::Uplink};
 use bytemuck::Pod;
 pub use hooks::Mechanism;
-pub(crate) use hooks::{Hook, Hooks, detach_all};
+pub(crate) use hooks::{Filter, Hook, Hooks, detach_all};
+use loader::Loader;
 pub use maps::Maps;
 use nix::time::ClockId;
 pub use pins::Pins;
@@ -36,34 +42,56 @@ pub(crate) use xdp::{Unattached, XdpProgram, detach_xdp};
 static PROGRAMS: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/blixt"));
 
 /// The programs, verified and ready to attach.
-pub struct Programs(Ebpf);
+pub struct Programs {
+    /// Has the maps and the XDP program.
+    object: Ebpf,
+    loader: Loader,
+    loaded: BTreeMap<Program, SchedClassifier>,
+    /// Second copies, for when a program has to move within a chain.
+    spares: BTreeMap<Program, SchedClassifier>,
+}
 
 impl Programs {
     /// Loads the programs, on the maps that are pinned already and new ones for the rest. Whatever
     /// goes wrong, the programs that an earlier agent attached keep running.
     pub fn load(pins: &Pins, flow_capacity: u32) -> anyhow::Result<(Self, Maps)> {
         let mut loader = EbpfLoader::new();
-        // Nothing here reads kernel structures, and parsing their description takes 50 MiB.
+        // No program reads kernel structures, and parsing their description takes 50 MiB.
         loader.btf(None).default_map_pin_directory(pins.maps());
         for (name, size) in
             Maps::sizes(flow_capacity, aya::util::nr_cpus().map_err(|(_, error)| error)?)
         {
             loader.map_max_entries(name, size);
         }
-        let mut programs = Self(loader.load(PROGRAMS).context("cannot create the maps")?);
+        let object = loader.load(PROGRAMS).context("cannot create the maps")?;
         let maps = Maps::open(&pins.maps())?;
-        for program in Program::ALL {
-            // The error's text holds the verifier's log.
-            let name = program.name();
-            programs.get(program).load().with_context(|| format!("cannot load program {name}"))?;
-        }
-        Ok((programs, maps))
+        let loader = Loader::new(&object, pins.links().join("program"))?;
+        let loaded = Program::ALL.into_iter().zip(loader.load(&Program::ALL)?).collect();
+        Ok((Self { object, loader, loaded, spares: BTreeMap::new() }, maps))
     }
 
     /// One of the programs.
     pub fn get(&mut self, program: Program) -> &mut SchedClassifier {
-        let found = self.0.program_mut(program.name()).and_then(|it| it.try_into().ok());
-        found.expect("the embedded object has every program")
+        self.loaded.get_mut(&program).expect("every program is loaded")
+    }
+
+    /// A second copy of a program, which is loaded at first need.
+    fn spare(&mut self, program: Program) -> anyhow::Result<&mut SchedClassifier> {
+        Ok(match self.spares.entry(program) {
+            Entry::Occupied(spare) => spare.into_mut(),
+            Entry::Vacant(place) => place.insert(self.loader.load(&[program])?.remove(0)),
+        })
+    }
+
+    /// The kernel's ids of the copies of a program, the spare last.
+    fn ids(&self, program: Program) -> anyhow::Result<Vec<u32>> {
+        let copies = self.loaded.get(&program).into_iter().chain(self.spares.get(&program));
+        copies.map(|copy| Ok(copy.info()?.id())).collect()
+    }
+
+    /// Takes out `UPLINKS`, which starts empty.
+    pub(crate) fn uplinks(&mut self) -> anyhow::Result<Table<u32, Uplink>> {
+        self.derived("UPLINKS")
     }
 
     /// Takes out the sieves of served and of unproven addresses, which start empty.
@@ -83,7 +111,7 @@ impl Programs {
 
     /// Loads the XDP program too.
     pub(crate) fn load_xdp(&mut self) -> anyhow::Result<XdpProgram> {
-        let found = self.0.program_mut(xdp::NAME).and_then(|it| it.try_into().ok());
+        let found = self.object.program_mut(xdp::NAME).and_then(|it| it.try_into().ok());
         let program: &mut Xdp = found.expect("the embedded object has every program");
         program.load().with_context(|| format!("cannot load program {}", xdp::NAME))?;
         let program =
@@ -94,7 +122,7 @@ impl Programs {
     /// Takes out a map that is not pinned.
     fn derived<K: Pod, V: Pod>(&mut self, name: &str) -> anyhow::Result<Table<K, V>> {
         let Some(Map::Array(map) | Map::HashMap(map) | Map::DevMapHash(map)) =
-            self.0.take_map(name)
+            self.object.take_map(name)
         else {
             panic!("the embedded object has no map {name}");
         };

@@ -3,7 +3,7 @@
 //! ```text
 //! links/IFINDEX-ingress     a tcx link, or for the older tc an empty folder that records the filter
 //! links/xdp-IFINDEX         an XDP link
-//! v1/FLOWS, …               the maps, under the version of their layout
+//! v2/FLOWS, …               the maps, under the version of their layout
 //! ```
 
 use std::{
@@ -22,6 +22,8 @@ use nix::{
 #[derive(Debug)]
 pub struct Pins {
     root: PathBuf,
+    /// That of the maps.
+    layout: u32,
     _lock: File,
 }
 
@@ -39,11 +41,13 @@ impl Pins {
             Err(TryLockError::WouldBlock) => bail!("a running agent holds {}", root.display()),
             other => other?,
         }
-        Ok(Self { root: root.to_owned(), _lock: lock })
+        Ok(Self { root: root.to_owned(), layout: LAYOUT, _lock: lock })
     }
 
-    /// Makes the folders for maps and links. Refuses if the maps there have another layout.
-    pub fn prepare(&self) -> anyhow::Result<()> {
+    /// Makes the folders for maps and links. Refuses if the maps there have a layout that is neither
+    /// this agent's nor an earlier one.
+    pub fn prepare(&mut self) -> anyhow::Result<()> {
+        self.layout = (1..LAYOUT).find(|layout| self.maps_of(*layout).exists()).unwrap_or(LAYOUT);
         for entry in fs::read_dir(&self.root)? {
             let path = entry?.path();
             ensure!(
@@ -65,7 +69,23 @@ impl Pins {
 
     /// The folder of the maps.
     pub fn maps(&self) -> PathBuf {
-        self.root.join(format!("v{LAYOUT}"))
+        self.maps_of(self.layout)
+    }
+
+    fn maps_of(&self, layout: u32) -> PathBuf {
+        self.root.join(format!("v{layout}"))
+    }
+
+    /// The layout of the maps, which is an earlier one until they are converted.
+    pub(crate) fn layout(&self) -> u32 {
+        self.layout
+    }
+
+    /// Records that the maps have been converted to this agent's layout.
+    pub(crate) fn finish_migration(&mut self) -> std::io::Result<()> {
+        fs::rename(self.maps(), self.maps_of(LAYOUT))?;
+        self.layout = LAYOUT;
+        Ok(())
     }
 
     pub(crate) fn links(&self) -> PathBuf {

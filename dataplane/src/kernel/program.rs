@@ -3,7 +3,7 @@
 use super::Hook;
 
 /// The kernel programs. `ebpf/programs/main.rs` says what each does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[expect(missing_docs, reason = "see above")]
 pub enum Program {
     Uplink,
@@ -11,18 +11,22 @@ pub enum Program {
     Host,
     Backend,
     Tunnel,
+    TunnelEgress,
+    Port,
     Split,
     Trim,
 }
 
 impl Program {
     /// Every program.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::Uplink,
         Self::Egress,
         Self::Host,
         Self::Backend,
         Self::Tunnel,
+        Self::TunnelEgress,
+        Self::Port,
         Self::Split,
         Self::Trim,
     ];
@@ -35,22 +39,30 @@ impl Program {
             Self::Host => "blixt_host",
             Self::Backend => "blixt_backend",
             Self::Tunnel => "blixt_tunnel",
+            Self::TunnelEgress => "blixt_tunnel_tx",
+            Self::Port => "blixt_port",
             Self::Split => "blixt_split",
             Self::Trim => "blixt_trim",
         }
     }
 
-    /// The part that a device with this program plays.
+    /// The part that a device plays if it has this program at its ingress.
     pub(crate) fn role(self) -> &'static str {
         match self {
-            Self::Uplink | Self::Egress => "uplink",
-            Self::Backend | Self::Tunnel => "backend",
+            Self::Uplink | Self::Port => "uplink",
+            Self::Backend | Self::Tunnel | Self::Egress | Self::TunnelEgress => "backend",
             Self::Host | Self::Split | Self::Trim => "host",
         }
     }
 
+    /// Whether it takes what the other programs have not marked for the stack's own packets.
+    pub(crate) fn relies_on_marks(self) -> bool {
+        matches!(self, Self::Egress | Self::TunnelEgress)
+    }
+
     /// Where it goes on a device.
     pub(crate) fn on(self, ifindex: u32) -> (Hook, Self) {
-        (Hook { ifindex, is_egress: matches!(self, Self::Egress | Self::Host | Self::Trim) }, self)
+        let is_egress = self.relies_on_marks() || matches!(self, Self::Host | Self::Trim);
+        (Hook { ifindex, is_egress }, self)
     }
 }

@@ -39,6 +39,9 @@ impl Resize {
 
     /// Copies the flows that the new table lacks, or whose handshake it has missed.
     pub(crate) fn copy(&self, maps: &Maps) -> io::Result<()> {
+        for (original, remap) in maps.remaps.entries()? {
+            maps.replies.set(&remap.apply(&original).reversed(), &original)?;
+        }
         for page in self.old.pages() {
             for (client, flow) in page? {
                 if maps.flows.get(&client)?.is_none_or(|new| new.is_unconfirmed()) {

@@ -63,6 +63,11 @@ impl Shortcuts {
         Ok(())
     }
 
+    /// The sieve of endpoints, for addresses that must be in it for another reason.
+    pub(crate) fn endpoints(&mut self) -> &mut Sieve {
+        &mut self.endpoints
+    }
+
     /// Voids the tickets for what `key` was, and undoes its [`Shortcuts::add`].
     pub(crate) fn retire(&mut self, key: u64, backend: &Backend) -> io::Result<()> {
         self.generation = self.generation.wrapping_add(2);

@@ -7,6 +7,8 @@ use aya_obj::{Object, generated::bpf_insn as Instruction};
 use super::{PROGRAMS, Program, xdp};
 
 const LIMIT: i32 = 512;
+/// What is kept free for steps that are yet to be written.
+const RESERVE: i32 = 128;
 const FRAME_ALIGNMENT: i32 = 32;
 const FRAME_POINTER: u8 = 10;
 
@@ -46,7 +48,7 @@ fn deepest(code: &[Instruction], starts: &BTreeSet<usize>, start: usize) -> Vec<
 }
 
 #[test]
-fn every_program_fits_the_stack_of_the_oldest_kernel() {
+fn every_program_leaves_room_on_the_stack_of_the_oldest_kernel() {
     let mut object = Object::parse(PROGRAMS).unwrap();
     let sections = object.functions.keys().map(|(section, _)| *section).collect();
     object.relocate_calls(&sections).unwrap();
@@ -55,6 +57,9 @@ fn every_program_fits_the_stack_of_the_oldest_kernel() {
         let starts = code.iter().enumerate().filter_map(callee).collect();
         let frames = deepest(code, &starts, 0);
         println!("{name}: frames of {frames:?} bytes");
-        assert!(frames.iter().sum::<i32>() <= LIMIT, "{name} has frames of {frames:?} bytes");
+        assert!(
+            frames.iter().sum::<i32>() <= LIMIT - RESERVE,
+            "{name} has frames of {frames:?} bytes"
+        );
     }
 }

@@ -11,18 +11,19 @@ use std::{
     marker::PhantomData,
     os::fd::{AsFd, AsRawFd},
     path::Path,
-    ptr,
 };
 
 use anyhow::{Context, ensure};
 use aya::maps::{MapData, MapType};
+use aya_obj::generated::bpf_cmd::{
+    self, BPF_MAP_DELETE_ELEM as DELETE, BPF_MAP_LOOKUP_BATCH as LOOKUP_BATCH,
+    BPF_MAP_LOOKUP_ELEM as LOOKUP, BPF_MAP_UPDATE_ELEM as UPDATE,
+};
 use bytemuck::Pod;
-use nix::{errno::Errno, libc};
+use nix::errno::Errno;
 
-const LOOKUP: u32 = 1;
-const UPDATE: u32 = 2;
-const DELETE: u32 = 3;
-const LOOKUP_BATCH: u32 = 24;
+use super::syscall::{self, address};
+
 /// Entries read in one system call.
 const PAGE: u32 = 1024;
 
@@ -62,20 +63,14 @@ struct BatchCall {
 /// Returns false if the kernel has no such entry, or no more of them.
 ///
 /// # Safety
-/// The addresses in `call` must be valid for what `command` reads and writes there.
-unsafe fn bpf<T>(command: u32, call: &mut T) -> io::Result<bool> {
+/// As for [`syscall::bpf`].
+unsafe fn bpf<T>(command: bpf_cmd, call: &mut T) -> io::Result<bool> {
     // SAFETY: the caller's promise.
-    let status =
-        unsafe { libc::syscall(libc::SYS_bpf, command, ptr::from_mut(call), size_of::<T>()) };
-    match Errno::result(status) {
+    match unsafe { syscall::bpf(command, call) } {
         Ok(_) => Ok(true),
         Err(Errno::ENOENT) => Ok(false),
         Err(errno) => Err(errno.into()),
     }
-}
-
-fn address<T>(pointer: *const T) -> u64 {
-    pointer.expose_provenance() as u64
 }
 
 impl<K: Pod, V: Pod> Table<K, V> {
@@ -113,7 +108,7 @@ impl<K: Pod, V: Pod> Table<K, V> {
         self.map.fd().as_fd().as_raw_fd().cast_unsigned()
     }
 
-    fn entry_call(&self, command: u32, key: &K, values: &mut [V]) -> io::Result<bool> {
+    fn entry_call(&self, command: bpf_cmd, key: &K, values: &mut [V]) -> io::Result<bool> {
         let value = if values.is_empty() { 0 } else { address(values.as_mut_ptr()) };
         assert!(values.len() == self.copies || command == DELETE);
         let mut call = EntryCall { fd: self.fd(), padding: 0, key: address(key), value, flags: 0 };

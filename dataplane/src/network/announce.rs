@@ -11,8 +11,9 @@ use blixt_ebpf::{
     header::{Advertisement, Arp, Ethernet, Ipv6},
 };
 use bytemuck::bytes_of;
-use nix::libc;
-use socket2::{Domain, SockAddr, SockAddrStorage, Socket, Type};
+use socket2::{Domain, Socket, Type};
+
+use super::link_layer::{self, BROADCAST};
 
 /// How often an address is announced, a second apart, in case one is lost.
 const TIMES: u8 = 3;
@@ -81,37 +82,21 @@ impl Claim {
         self.times_left -= 1;
         let (target, source) = (Addr::from(address), self.mac);
         let frame = if address.is_ipv4() {
-            let ethernet =
-                Ethernet { destination: Mac([0xff; 6]), source, ether_type: Ethernet::ARP };
+            let ethernet = Ethernet { destination: BROADCAST, source, ether_type: Ethernet::ARP };
             [bytes_of(&ethernet), bytes_of(&Arp::announcement(target, source))].concat()
         } else {
             let ethernet =
                 Ethernet { destination: Ipv6::ALL_NODES_MAC, source, ether_type: Ethernet::IPV6 };
             [bytes_of(&ethernet), bytes_of(&Advertisement::new(target, source, None))].concat()
         };
-        if let Err(error) = send(socket, self.ifindex, &frame) {
+        if let Err(error) = link_layer::send(socket, self.ifindex, &frame) {
             tracing::warn!(%address, %error, "cannot announce");
         }
     }
 }
 
 fn join(address: Ipv6Addr, ifindex: u32) -> io::Result<Socket> {
-    const SOLICITED_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00, 0);
-    let group = Ipv6Addr::from_bits(SOLICITED_NODES.to_bits() | address.to_bits() & 0xff_ffff);
     let socket = Socket::new(Domain::IPV6, Type::DGRAM, None)?;
-    socket.join_multicast_v6(&group, ifindex)?;
+    socket.join_multicast_v6(&link_layer::solicited_nodes(address), ifindex)?;
     Ok(socket)
-}
-
-#[expect(unsafe_code, reason = "no library here builds a link-layer socket address")]
-fn send(socket: &Socket, ifindex: u32, frame: &[u8]) -> io::Result<()> {
-    let mut storage = SockAddrStorage::zeroed();
-    // SAFETY: the storage fits any address, and is filled in as the length says.
-    let device = unsafe {
-        let link = storage.view_as::<libc::sockaddr_ll>();
-        link.sll_family = libc::AF_PACKET.try_into().expect("a small constant");
-        link.sll_ifindex = ifindex.cast_signed();
-        SockAddr::new(storage, size_of::<libc::sockaddr_ll>().try_into().expect("a small size"))
-    };
-    socket.send_to_with_flags(frame, &device, libc::MSG_DONTWAIT).map(drop)
 }

@@ -16,7 +16,7 @@ use rtnetlink::{
     },
 };
 
-use super::Netlink;
+use super::{Netlink, rules};
 
 /// How the node reaches an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +39,8 @@ pub(crate) struct HostRoute {
     pub(crate) mtu: u32,
     /// The source for the node's own sockets, since the pair has no address.
     pub(crate) source: Option<IpAddr>,
+    /// Whether it is in the table that only [rules](super::rules) lead to, and not in the main one.
+    pub(crate) is_by_rule: bool,
 }
 
 /// The parts of a route's message that matter here.
@@ -84,21 +86,25 @@ impl From<&RouteMessage> for Parts {
     }
 }
 
+pub(super) fn family(address: IpAddr) -> AddressFamily {
+    if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
+}
+
 fn message_for(destination: IpAddr) -> RouteMessage {
     let mut message = RouteMessageBuilder::<IpAddr>::new().build();
-    message.header.address_family =
-        if destination.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
+    message.header.address_family = family(destination);
     message.header.destination_prefix_length = IpNet::from(destination).prefix_len();
     message.attributes.push(RouteAttribute::Destination(destination.into()));
     message
 }
 
-fn host_message(destination: IpAddr, ifindex: u32) -> RouteMessage {
+fn host_message(destination: IpAddr, route: HostRoute) -> RouteMessage {
     let mut message = message_for(destination);
     if destination.is_ipv4() {
         message.header.scope = RouteScope::Link;
     }
-    message.attributes.push(RouteAttribute::Oif(ifindex));
+    message.attributes.push(RouteAttribute::Oif(route.ifindex));
+    message.attributes.extend(route.is_by_rule.then_some(RouteAttribute::Table(rules::TABLE)));
     message
 }
 
@@ -134,16 +140,21 @@ impl Netlink {
         }
     }
 
-    /// The addresses that an agent has routed into a device.
-    pub(crate) async fn host_routes(&self, ifindex: u32) -> Result<Vec<IpAddr>, rtnetlink::Error> {
+    /// The addresses that an agent has routed into a device, each with enough of its route to remove it.
+    pub(crate) async fn host_routes(
+        &self,
+        ifindex: u32,
+    ) -> Result<Vec<(IpAddr, HostRoute)>, rtnetlink::Error> {
         let ours = |message: RouteMessage| {
             let parts = Parts::from(&message);
             let is_ours =
                 parts.ifindex == Some(ifindex) && message.header.protocol == RouteProtocol::Static;
+            let is_by_rule = message.attributes.contains(&RouteAttribute::Table(rules::TABLE));
+            let route = HostRoute { ifindex, is_by_rule, ..HostRoute::default() };
             std::future::ready(Ok(parts
                 .destination
                 .filter(|_| is_ours)
-                .map(|prefix| prefix.addr())))
+                .map(|prefix| (prefix.addr(), route))))
         };
         self.0
             .route()
@@ -159,7 +170,7 @@ impl Netlink {
         destination: IpAddr,
         route: HostRoute,
     ) -> Result<(), rtnetlink::Error> {
-        let mut message = host_message(destination, route.ifindex);
+        let mut message = host_message(destination, route);
         message.attributes.push(RouteAttribute::Metrics(vec![RouteMetric::Mtu(route.mtu)]));
         message.attributes.extend(route.source.map(|ip| RouteAttribute::PrefSource(ip.into())));
         self.0.route().add(message).replace().execute().await
@@ -168,8 +179,8 @@ impl Netlink {
     pub(crate) async fn remove_host_route(
         &self,
         destination: IpAddr,
-        ifindex: u32,
+        route: HostRoute,
     ) -> Result<(), rtnetlink::Error> {
-        self.0.route().del(host_message(destination, ifindex)).execute().await
+        self.0.route().del(host_message(destination, route)).execute().await
     }
 }

@@ -13,12 +13,13 @@ use blixt_ebpf::{
     flow::Usage,
     host,
 };
-use blixt_proto::model::Address;
+use blixt_proto::model::{Address, Frontend};
 use ipnet::IpNet;
 
 use super::{
     Listeners, Phase, Wiring,
     claims::{Claim, Claims},
+    listeners,
 };
 use crate::{
     kernel::{Maps, Sieve},
@@ -34,6 +35,8 @@ pub(crate) struct Addresses {
     /// Those in the map, which also has the addresses of manual listeners.
     entries: BTreeMap<IpAddr, Entry>,
     routes: BTreeMap<IpAddr, HostRoute>,
+    /// The listeners of borrowed addresses that have a routing rule.
+    rules: BTreeSet<Frontend>,
     /// Those whose route could not be changed.
     misrouted: BTreeSet<IpAddr>,
     footing: Footing,
@@ -81,6 +84,7 @@ impl Addresses {
         Ok(Self {
             managed: managed.map(|(ip, entry)| (*ip, describe(*ip, entry))).collect(),
             routes: BTreeMap::new(),
+            rules: BTreeSet::new(),
             misrouted: BTreeSet::new(),
             footing: Footing::default(),
             announcer: Announcer::new()?,
@@ -102,6 +106,22 @@ impl Addresses {
             .iter()
             .filter(|(_, it)| it.flags & BOTH == BOTH)
             .map(|(ip, it)| (*ip, it.epoch))
+    }
+
+    /// Those of them that the programs have not given up to another node while no agent ran.
+    pub(super) fn announced(&self) -> impl Iterator<Item = (IpAddr, u32)> {
+        self.owned().filter(|(ip, _)| self.entries[ip].announce_ifindex != 0)
+    }
+
+    /// Writes every entry again, after the programs may have given addresses up.
+    pub(super) fn restore(&self) -> io::Result<()> {
+        self.entries
+            .iter()
+            .try_for_each(|(ip, entry)| self.maps.addresses.set(&(*ip).into(), entry))
+    }
+
+    pub(super) fn is_managed(&self, ip: IpAddr) -> bool {
+        self.managed.contains_key(&ip)
     }
 
     pub(super) fn is_owned(&self, ip: IpAddr) -> bool {
@@ -138,9 +158,10 @@ impl Addresses {
         let mut doubtful = std::mem::take(&mut self.misrouted);
         if changes.may_have_unrouted(wiring.pair.host, &wiring.node_addresses) {
             let found = wiring.netlink.host_routes(wiring.pair.host).await?;
-            // The default is no route that `sync` wants, so it replaces those that we did not set.
-            let known = |ip| (ip, self.routes.get(&ip).copied().unwrap_or_default());
+            // What was found is no route that `sync` wants, so it replaces those that we did not set.
+            let known = |(ip, found)| (ip, self.routes.get(&ip).copied().unwrap_or(found));
             self.routes = found.into_iter().map(known).collect();
+            self.rules = wiring.netlink.rules().await?;
             doubtful.append(&mut self.all());
         }
         Ok(doubtful)
@@ -148,7 +169,11 @@ impl Addresses {
 
     fn all(&self) -> BTreeSet<IpAddr> {
         let known = self.entries.keys().chain(self.routes.keys()).chain(self.managed.keys());
-        known.copied().chain(HOST_SOURCES).collect()
+        known
+            .copied()
+            .chain(self.rules.iter().map(|it| it.address.ip()))
+            .chain(HOST_SOURCES)
+            .collect()
     }
 
     /// Makes the map, the routes and the announcements what they should be for some addresses.
@@ -168,11 +193,12 @@ impl Addresses {
         for ip in addresses {
             let entry = self.wanted(ip, listeners, claims.get(ip), wiring);
             is_changed |= self.write(ip, entry)?;
-            // The provider of a borrowed address decides how the node's own packets reach it.
-            let is_routed = entry.is_some_and(|entry| entry.flags & Entry::EXCLUSIVE != 0)
-                || HOST_SOURCES.contains(&ip);
-            let route = footing.route(ip).filter(|_| is_routed);
-            self.route(ip, route, wiring).await;
+            let flags = entry.map_or(0, |entry| entry.flags & (Entry::EXCLUSIVE | Entry::MANAGED));
+            let is_by_rule = flags == Entry::MANAGED;
+            let route = footing.route(ip).filter(|_| flags != 0 || HOST_SOURCES.contains(&ip));
+            self.route(ip, route.map(|route| HostRoute { is_by_rule, ..route }), wiring).await;
+            let ruled = listeners.frontends_on(ip).filter(|_| is_by_rule && route.is_some());
+            self.set_rules(ip, &ruled.collect(), wiring).await;
             let place = entry.map(|entry| (entry.announce_ifindex, entry.mac));
             self.announcer.set(ip, place.filter(|(ifindex, _)| *ifindex != 0));
         }
@@ -239,22 +265,42 @@ impl Addresses {
 
     /// A failure here affects only clients on this node, and is tried again at the next change.
     async fn route(&mut self, ip: IpAddr, route: Option<HostRoute>, wiring: &Wiring) {
-        if self.routes.get(&ip) == route.as_ref() {
+        let old = self.routes.get(&ip).copied();
+        if old == route {
             return;
         }
-        self.routes.remove(&ip);
-        let result = match route {
-            Some(route) => wiring.netlink.set_host_route(ip, route).await,
-            None => wiring.netlink.remove_host_route(ip, wiring.pair.host).await,
+        let change = async {
+            // Only a route in the same table is replaced.
+            if let Some(old) =
+                old.filter(|old| route.is_none_or(|it| it.is_by_rule != old.is_by_rule))
+            {
+                wiring.netlink.remove_host_route(ip, old).await?;
+            }
+            self.routes.remove(&ip);
+            if let Some(route) = route {
+                wiring.netlink.set_host_route(ip, route).await?;
+                self.routes.insert(ip, route);
+            }
+            anyhow::Ok(())
         };
-        match result {
-            Ok(()) => self.routes.extend(route.map(|route| (ip, route))),
-            Err(error) => {
-                tracing::warn!(address = %ip, %error, "cannot change the route");
+        if let Err(error) = change.await {
+            tracing::warn!(address = %ip, %error, "cannot change the route");
+            self.misrouted.insert(ip);
+        }
+    }
+
+    /// The same holds for the rules of an address.
+    async fn set_rules(&mut self, ip: IpAddr, wanted: &BTreeSet<Frontend>, wiring: &Wiring) {
+        let present: BTreeSet<_> = self.rules.range(listeners::on(ip)).copied().collect();
+        for frontend in present.symmetric_difference(wanted).copied() {
+            let result = if wanted.contains(&frontend) {
+                wiring.netlink.add_rule(frontend).await.map(|()| self.rules.insert(frontend))
+            } else {
+                wiring.netlink.remove_rule(frontend).await.map(|()| self.rules.remove(&frontend))
+            };
+            if let Err(error) = result {
+                tracing::warn!(%frontend, %error, "cannot change the routing rule");
                 self.misrouted.insert(ip);
-                if route.is_none() {
-                    self.routes.insert(ip, HostRoute::default());
-                }
             }
         }
     }
@@ -284,5 +330,5 @@ fn describe(ip: IpAddr, entry: &Entry) -> Address {
     Address { ip, borrowed: !has(Entry::EXCLUSIVE), announce: has(Entry::ANNOUNCED) }
 }
 
-/// Routed like addresses, so that replies from backends on the node's own address find the programs.
+/// Routed like addresses, so that the replies of flows through the stack find the programs.
 const HOST_SOURCES: [IpAddr; 2] = [IpAddr::V4(host::SOURCE_V4), IpAddr::V6(host::SOURCE_V6)];

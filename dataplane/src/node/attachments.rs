@@ -1,68 +1,142 @@
-//! Which program belongs on each of the node's devices.
+//! Which program belongs on each of the node's devices, and keeping it first in its chain.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::Context;
+use blixt_ebpf::config::Uplink;
+use ipnet::IpNet;
 use rtnetlink::packet_route::link::InfoKind;
 
 use super::Wiring;
 use crate::{
-    kernel::{Hook, Program},
+    kernel::{Filter, Hook, Program},
     network::{Device, HostPair},
 };
 
 impl Wiring {
-    /// Attaches to a device that leads to a backend.
+    /// Attaches to a device that leads to a backend, unless it has its programs.
     pub(super) fn attach_for_backend(&mut self, ifindex: u32) -> anyhow::Result<()> {
-        self.programs_for(ifindex).into_iter().try_for_each(|hook| self.hooks.attach(hook))
+        let mut missing = self.programs_for(ifindex);
+        missing.retain(|(hook, _)| !self.hooks.attached().contains_key(hook));
+        missing.into_iter().try_for_each(|hook| self.hooks.attach(hook))
     }
 
-    fn program_for(&self, device: &Device) -> Program {
-        match device.mac {
-            None => Program::Tunnel,
-            Some(_) if self.is_uplink(device) => Program::Uplink,
-            Some(_) => Program::Backend,
+    /// The uplink on whose link a second card is.
+    pub(super) fn uplink_beside(&self, card: &Device) -> Option<(u32, &Device)> {
+        let shares_prefix = |uplink: &Device| {
+            let is_shared =
+                |own: &IpNet| uplink.addresses.iter().any(|it| it.trunc() == own.trunc());
+            card.addresses.iter().any(is_shared)
+        };
+        if card.addresses.is_empty() || card.mac.is_none() || self.is_uplink(card) {
+            return None;
         }
+        let mut uplinks =
+            self.devices.iter().filter(|(_, it)| it.mac.is_some() && self.is_uplink(it));
+        uplinks.find(|(_, uplink)| shares_prefix(uplink)).map(|(index, uplink)| (*index, uplink))
     }
 
-    /// The hooks that see replies from a device. For a bridge that includes its ports, since
-    /// netfilter reassembles fragments on their way from a port to the bridge itself.
     fn programs_for(&self, ifindex: u32) -> Vec<(Hook, Program)> {
         let Some(device) = self.devices.get(&ifindex) else { return Vec::new() };
-        let ports = self
-            .devices
-            .iter()
-            .filter(|(_, port)| device.is(InfoKind::Bridge) && port.controller == Some(ifindex));
-        let hook = |(index, device): (&u32, &Device)| self.program_for(device).on(*index);
-        [(&ifindex, device)].into_iter().chain(ports).map(hook).collect()
+        let programs = match device.mac {
+            None => [Program::Tunnel, Program::TunnelEgress],
+            Some(_) if self.is_uplink(device) => [Program::Uplink, Program::Egress],
+            Some(_) if self.uplink_beside(device).is_some() => [Program::Port, Program::Egress],
+            Some(_) => [Program::Backend, Program::Egress],
+        };
+        programs.map(|program| program.on(ifindex)).into()
     }
 
-    /// Attaches to the host pair, the uplinks and `backend_devices`, and to nothing else. All that the
-    /// node sends passes an uplink's egress, so that is hooked only if it `serves_direct`.
-    pub(super) fn attach_exactly(
-        &mut self,
-        mut backend_devices: BTreeSet<u32>,
-        serves_direct: bool,
-    ) -> anyhow::Result<()> {
+    /// The entry of `UPLINKS` for a second card, or for a port of a bridge that is `hooked`.
+    fn detour(&self, device: &Device, hooked: &BTreeSet<u32>) -> Option<Uplink> {
+        if let Some((ifindex, uplink)) = self.uplink_beside(device) {
+            return Some(Uplink { ifindex, mac: uplink.mac?, arrives_as: device.mac? });
+        }
+        let ifindex =
+            device.controller.filter(|it| hooked.contains(it) && !self.is_uplink(device))?;
+        let mac = self.devices.get(&ifindex).filter(|it| it.is(InfoKind::Bridge))?.mac?;
+        Some(Uplink { ifindex, mac, arrives_as: mac })
+    }
+
+    /// Attaches to the host pair, the uplinks, `backend_devices` and the devices that feed those, and
+    /// to nothing else.
+    pub(super) fn attach_exactly(&mut self, backend_devices: BTreeSet<u32>) -> anyhow::Result<()> {
         let HostPair { host, peer } = self.pair;
-        backend_devices.remove(&host);
-        let mut wanted: BTreeMap<_, _> =
-            backend_devices.iter().flat_map(|it| self.programs_for(*it)).collect();
-        for (hook, program) in &wanted {
-            // Pods come and go, so this device may be gone by now.
-            if let Err(error) = self.hooks.attach((*hook, *program)) {
-                tracing::warn!("{error:#}");
+        let those = |is_wanted: &dyn Fn(&Device) -> bool| -> Vec<u32> {
+            self.devices.iter().filter(|(_, it)| is_wanted(it)).map(|(index, _)| *index).collect()
+        };
+        let uplinks = those(&|device| self.is_uplink(device));
+        let mut hooked = backend_devices;
+        hooked.remove(&host);
+        hooked.extend(uplinks.iter().copied().chain(those(&|it| self.uplink_beside(it).is_some())));
+        let detours: BTreeMap<_, _> = (self.devices.iter())
+            .filter_map(|(index, device)| Some((*index, self.detour(device, &hooked)?)))
+            .collect();
+        let wanted: BTreeMap<_, _> = (hooked.iter().flat_map(|index| self.programs_for(*index)))
+            .chain(detours.keys().map(|index| Program::Port.on(*index)))
+            .chain([Program::Trim.on(peer), Program::Split.on(peer), Program::Host.on(host)])
+            .collect();
+        self.write_detours(detours)?;
+
+        // An earlier agent's programs may not mark their packets, so all of those are replaced first.
+        let mut in_order: Vec<_> = wanted.iter().map(|(hook, program)| (*hook, *program)).collect();
+        in_order.sort_by_key(|(_, program)| program.relies_on_marks());
+        for (hook, program) in in_order {
+            match self.hooks.attach((hook, program)) {
+                // Other devices come and go, so this one may be gone by now.
+                Err(error)
+                    if !uplinks.iter().chain(&[host, peer]).any(|it| *it == hook.ifindex) =>
+                {
+                    tracing::warn!("{error:#}");
+                }
+                result => result?,
             }
         }
-        let uplinks = self.devices.iter().filter(|(_, device)| self.is_uplink(device));
-        let egress = uplinks.clone().filter(|(_, device)| serves_direct && device.mac.is_some());
-        let essential: Vec<_> =
-            [Program::Trim.on(peer), Program::Split.on(peer), Program::Host.on(host)]
-                .into_iter()
-                .chain(egress.map(|(index, _)| Program::Egress.on(*index)))
-                .chain(uplinks.map(|(index, device)| self.program_for(device).on(*index)))
-                .collect();
-        essential.iter().try_for_each(|hook| self.hooks.attach(*hook))?;
-        wanted.extend(essential);
         self.hooks.retain(&wanted)
+    }
+
+    fn write_detours(&mut self, detours: BTreeMap<u32, Uplink>) -> anyhow::Result<()> {
+        let (map, written) = &mut self.uplinks;
+        for ifindex in written.keys().filter(|it| !detours.contains_key(it)) {
+            map.remove(ifindex)?;
+        }
+        for (ifindex, uplink) in detours.iter().filter(|(key, it)| written.get(key) != Some(it)) {
+            map.set(ifindex, uplink)?;
+        }
+        *written = detours;
+        Ok(())
+    }
+
+    /// What the kernel's chain shows to be wrong with the place of the program on a hook.
+    pub(crate) async fn misplacement(&self, hook: Hook) -> Option<String> {
+        let check = async { self.hooks.check(hook, &self.filters(hook).await?) };
+        match check.await {
+            Ok(problem) => problem.map(|it| it.to_string()),
+            Err(error) => Some(format!("cannot read the chain: {error:#}")),
+        }
+    }
+
+    /// Moves each program to the head of its chain, if another has taken that place or removed it.
+    /// Nothing tells of that, so it is due every second.
+    pub(super) async fn repair_chains(&mut self) -> anyhow::Result<()> {
+        let hooks: Vec<_> = self.hooks.attached().keys().copied().collect();
+        let mut result = Ok(());
+        for hook in hooks {
+            let device = self.name_of(hook.ifindex);
+            let repair = async {
+                let filters = self.filters(hook).await?;
+                let Some(problem) = self.hooks.check(hook, &filters)? else { return Ok(()) };
+                self.hooks.move_to_front(hook, &filters)?;
+                tracing::warn!(device, "attached a program again, as {problem}");
+                anyhow::Ok(())
+            };
+            result =
+                result.and(repair.await.with_context(|| format!("cannot run first on {device}")));
+        }
+        result
+    }
+
+    async fn filters(&self, hook: Hook) -> anyhow::Result<Vec<Filter>> {
+        Ok(if self.hooks.is_tcx() { Vec::new() } else { self.netlink.filters(hook).await? })
     }
 }

@@ -2,16 +2,16 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    io, mem,
+    mem,
     net::IpAddr,
     time::{Duration, Instant, SystemTime},
 };
 
-use super::Node;
+use blixt_ebpf::Mac;
+
 use crate::cluster::{
-    Peers, Role, Stance,
+    Health, Inquiry, Peers,
     election::{self, Candidate, Decision, Rivals, UNPROVEN},
-    handover::Takeover,
 };
 
 /// A node waits this long for each node before it, whose agent may be away, to claim an address.
@@ -20,6 +20,12 @@ const TURN: Duration = Duration::from_millis(250);
 const FIRST_TURN: Duration = Duration::from_secs(2);
 /// It waits no longer than for this many.
 const MOST_TURNS: u32 = 8;
+/// It starts to ask the link this long before its turn, so as to have the answer by then.
+const LEAD: Duration = Duration::from_millis(200);
+/// Rounds between questions about an address that a host has, for the node that is first in line.
+const PAUSE: u32 = 10;
+/// A peer that answers for an address this often has not just been slow to say so, or to give it up.
+const PERSISTENT: u32 = 3;
 
 /// How far a takeover has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,24 +41,60 @@ pub(crate) enum Phase {
 pub(super) struct Claim {
     pub(super) epoch: u32,
     pub(super) phase: Phase,
-    is_contested: bool,
+    pub(super) is_contested: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Claims {
-    own: BTreeMap<IpAddr, Claim>,
+    pub(super) own: BTreeMap<IpAddr, Claim>,
     /// Addresses that this node could take, and since when.
-    vacant: BTreeMap<IpAddr, Instant>,
+    pub(super) vacant: BTreeMap<IpAddr, Instant>,
     /// Addresses that have been seen with an owner.
     placed: BTreeSet<IpAddr>,
     /// The highest epoch heard of.
     highest: u32,
+    /// The addresses that the link is being asked about.
+    inquiries: BTreeMap<IpAddr, Inquiry>,
+    /// Those of them that a host has which is no rival in the election.
+    pub(crate) conflicts: BTreeMap<IpAddr, Mac>,
+}
+
+/// What an update leaves to be done.
+pub(super) struct Outcome {
+    /// The claims as they were.
+    pub(super) before: BTreeMap<IpAddr, Claim>,
+    /// The addresses to ask the link about.
+    pub(super) questions: Vec<IpAddr>,
+}
+
+/// The state of one update.
+struct Update<'a> {
+    view: &'a View<'a>,
+    inquiries: BTreeMap<IpAddr, Inquiry>,
+    questions: Vec<IpAddr>,
+}
+
+impl Update<'_> {
+    /// Starts an address's inquiry, or moves it on.
+    fn inquire(&mut self, address: IpAddr, rank: usize) -> Inquiry {
+        let old = self.inquiries.remove(&address);
+        let is_due = old.is_none() || self.view.is_new_round;
+        let pause = PAUSE.saturating_mul(u32::try_from(rank + 1).unwrap_or(u32::MAX));
+        let mut inquiry = old.unwrap_or_default();
+        if is_due && inquiry.count_round(pause) {
+            self.questions.push(address);
+        }
+        inquiry
+    }
 }
 
 impl Claims {
+    /// The link is asked about each, as another host may have come while no agent listened.
     pub(super) fn recover(epochs: impl Iterator<Item = (IpAddr, u32)>) -> Self {
         let claim = |(ip, epoch)| (ip, Claim { epoch, phase: Phase::Settled, is_contested: false });
-        Self { own: epochs.map(claim).collect(), ..Self::default() }
+        let own: BTreeMap<_, _> = epochs.map(claim).collect();
+        let inquiries = own.keys().map(|ip| (*ip, Inquiry::default())).collect();
+        Self { own, inquiries, ..Self::default() }
     }
 
     pub(super) fn get(&self, address: IpAddr) -> Option<&Claim> {
@@ -60,52 +102,113 @@ impl Claims {
     }
 
     /// Whether time alone, or a client's packet, may change something.
-    pub(crate) fn is_unsettled(&self) -> bool {
-        !self.vacant.is_empty() || self.own.values().any(|claim| claim.epoch == UNPROVEN)
+    pub(super) fn is_unsettled(&self) -> bool {
+        !self.vacant.is_empty()
+            || !self.inquiries.is_empty()
+            || self.own.values().any(|claim| claim.epoch == UNPROVEN)
     }
 
-    /// Decides on each address, and returns the claims as they were.
-    fn update(
+    /// Whether this node is about to take an address, unless a host answers for it.
+    pub(crate) fn awaits_link(&self) -> bool {
+        self.vacant.keys().any(|ip| self.inquiries.get(ip).is_some_and(|it| it.holder.is_none()))
+    }
+
+    /// Notes that another host has answered for an address, or announced it.
+    pub(super) fn hear(&mut self, address: IpAddr, host: Mac) {
+        if self.own.contains_key(&address) || self.inquiries.contains_key(&address) {
+            self.inquiries.entry(address).or_default().hear(host);
+        }
+    }
+
+    /// Decides on each address.
+    pub(super) fn update(
         &mut self,
         addresses: impl Iterator<Item = IpAddr>,
         view: &View,
         is_used: impl Fn(IpAddr) -> bool,
-    ) -> BTreeMap<IpAddr, Claim> {
+    ) -> Outcome {
         let epochs = view.rivals.all.iter().flat_map(|peer| peer.stance.claims.values());
         self.highest = epochs.copied().fold(self.highest, u32::max);
         let (before, was_vacant) = (mem::take(&mut self.own), mem::take(&mut self.vacant));
         let was_placed = mem::take(&mut self.placed);
+        let mut update =
+            Update { view, inquiries: mem::take(&mut self.inquiries), questions: Vec::new() };
+        self.conflicts.clear();
         for address in addresses {
             if was_placed.contains(&address) || view.rivals.owner(address).is_some() {
                 self.placed.insert(address);
             }
+            if let Some(mac) = view.own_addresses.get(&address) {
+                self.conflicts.insert(address, *mac);
+                continue;
+            }
             match election::decide(address, view.me, &view.rivals) {
+                Decision::Leave if view.is_heir(address) => {
+                    self.inquiries.insert(address, update.inquire(address, 0));
+                }
                 Decision::Leave => {}
                 Decision::Keep { is_contested } => {
                     let mut claim = Claim { is_contested, ..before[&address] };
                     if claim.epoch == UNPROVEN && is_used(address) {
                         claim.epoch = self.next_epoch();
                     }
-                    self.own.insert(address, claim);
+                    self.keep(address, claim, &mut update);
                 }
                 Decision::Contend { rank } => {
                     let since = was_vacant.get(&address).filter(|_| !view.is_listening);
-                    self.contend(address, rank, since.copied().unwrap_or_else(Instant::now), view);
+                    let since = since.copied().unwrap_or_else(Instant::now);
+                    self.contend(address, rank + view.silent_betters(address), since, &mut update);
                 }
             }
         }
-        before
+        let conflict =
+            |(ip, inquiry): (&IpAddr, &Inquiry)| Some((*ip, view.stranger(*ip, inquiry)?));
+        self.conflicts.extend(self.inquiries.iter().filter_map(conflict));
+        Outcome { before, questions: update.questions }
     }
 
-    fn contend(&mut self, address: IpAddr, rank: usize, since: Instant, view: &View) {
+    /// Keeps a claim, unless a peer whose probes are blocked has the address too. The worse of the two
+    /// then gives it up. So does the better if the other does not, as when only one hears the other.
+    ///
+    /// Against any other host the address is defended, or a stray one could cut every flow.
+    fn keep(&mut self, address: IpAddr, mut claim: Claim, update: &mut Update) {
+        let view = update.view;
+        if view.has_blocked_peer || update.inquiries.contains_key(&address) {
+            let inquiry = update.inquire(address, 0);
+            let peer = inquiry.holder.and_then(|mac| view.peers.with_mac(mac));
+            let must_yield = peer.is_some_and(|(id, peer)| {
+                let is_better = view.is_better(address, id, peer.is_excluded());
+                let patience = if is_better { 1 } else { PERSISTENT };
+                peer.liveness.health == Health::Down
+                    && peer.reachability.is_only_on_link()
+                    && inquiry.answers >= patience
+            });
+            claim.is_contested |= inquiry.holder.is_some();
+            if view.has_blocked_peer || !inquiry.is_free {
+                self.inquiries.insert(address, inquiry);
+            }
+            if must_yield {
+                return;
+            }
+        }
+        self.own.insert(address, claim);
+    }
+
+    fn contend(&mut self, address: IpAddr, rank: usize, since: Instant, update: &mut Update) {
+        let view = update.view;
         let turns = u32::try_from(rank).map_or(MOST_TURNS, |rank| rank.min(MOST_TURNS));
         let turn = if self.placed.contains(&address) { TURN } else { FIRST_TURN };
-        if view.is_listening || since.elapsed() < turn * turns {
-            self.vacant.insert(address, since);
-            return;
-        }
+        let wait = (turn * turns).saturating_sub(since.elapsed());
         // An owner that hands over is heard, so this node is not the one cut off.
         let is_handed_over = view.rivals.owner(address).is_some();
+        let inquiry = (!is_handed_over && !view.is_listening && wait <= LEAD)
+            .then(|| update.inquire(address, rank));
+        let is_free = is_handed_over || inquiry.as_ref().is_some_and(|it| it.is_free);
+        if view.is_listening || !wait.is_zero() || !is_free {
+            self.vacant.insert(address, since);
+            self.inquiries.extend(inquiry.map(|inquiry| (address, inquiry)));
+            return;
+        }
         let epoch = if view.has_majority || is_handed_over { self.next_epoch() } else { UNPROVEN };
         let phase = if view.rivals.all.is_empty() { Phase::Settled } else { Phase::Asking };
         self.own.insert(address, Claim { epoch, phase, is_contested: false });
@@ -120,109 +223,74 @@ impl Claims {
 }
 
 /// The cluster as this node sees it.
-struct View<'a> {
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
+pub(super) struct View<'a> {
     me: Candidate<'a>,
-    rivals: Rivals<'a>,
+    pub(super) rivals: Rivals<'a>,
+    peers: &'a Peers,
+    /// The addresses of this node's uplinks.
+    own_addresses: BTreeMap<IpAddr, Mac>,
+    /// Whether the prober has begun a round since the last election.
+    is_new_round: bool,
     /// Whether some peer's claims are yet to be heard.
     is_listening: bool,
     /// Whether it hears enough of the nodes to be sure that it is not the one cut off.
     has_majority: bool,
+    /// Whether a peer may claim addresses unheard.
+    has_blocked_peer: bool,
 }
 
 impl<'a> View<'a> {
-    fn new(me: Candidate<'a>, peers: &'a Peers) -> Self {
-        let (rivals, is_listening) = (Rivals::new(peers.living()), peers.is_listening());
+    pub(super) fn new(
+        me: Candidate<'a>,
+        peers: &'a Peers,
+        own_addresses: BTreeMap<IpAddr, Mac>,
+        is_new_round: bool,
+    ) -> Self {
         let answering = peers.members.values().filter(|it| it.liveness.is_answering()).count();
-        let has_majority = 2 * (answering + 1) > peers.members.len() + 1;
-        Self { me, rivals, is_listening, has_majority }
-    }
-}
-
-impl Node {
-    /// Whether this node needs to know at once when any other dies: as an owner, or to choose the
-    /// same backends as the owner that hands it flows.
-    pub(crate) fn has_stake(&self) -> bool {
-        !self.claims.own.is_empty()
-            || !self.claims.vacant.is_empty()
-            || self.settings.has_served_direct != 0
-    }
-
-    pub(super) fn stance(&self) -> Stance {
-        let claims = self.claims.own.iter().map(|(ip, claim)| (*ip, claim.epoch)).collect();
-        Stance { links: self.wiring.links().into_iter().collect(), claims }
-    }
-
-    /// The node that announces an address, as far as this one knows.
-    pub(crate) fn owner_of(&self, address: IpAddr) -> Option<String> {
-        if self.addresses.is_owned(address) {
-            return Some(self.name.clone());
+        Self {
+            me,
+            peers,
+            own_addresses,
+            is_new_round,
+            rivals: Rivals::new(peers.living()),
+            is_listening: peers.is_listening(),
+            has_majority: 2 * (answering + 1) > peers.members.len() + 1,
+            has_blocked_peer: peers.members.values().any(|it| it.reachability.is_blocked()),
         }
-        Some(self.peers.members[&election::owner(address, self.peers.living())?.id].label())
     }
 
-    /// Claims the addresses that fall to this node, and gives up those that no longer do.
-    pub(crate) async fn elect(&mut self) -> io::Result<()> {
-        self.peers.has_news = false;
-        let has_returner = mem::take(&mut self.peers.has_returner);
-        let stance = self.stance();
-        let me = Candidate {
-            id: self.peers.id,
-            is_excluded: self.peers.role == Role::Excluded,
-            stance: &stance,
-        };
-        let view = View::new(me, &self.peers);
-        let is_used = |ip: IpAddr| {
-            self.maps.addresses.get(&ip.into()).ok().flatten().is_some_and(|it| it.is_used != 0)
-        };
-        let may_claim = self.peers.role != Role::LeftOut;
-        let announced = self.addresses.managed().filter(|address| address.announce && may_claim);
-        let before = self.claims.update(announced.map(|address| address.ip), &view, is_used);
-
-        let after = &self.claims.own;
-        let changed: BTreeSet<_> = before
-            .keys()
-            .chain(after.keys())
-            .filter(|ip| before.get(ip) != after.get(ip))
-            .copied()
-            .collect();
-        let taken = after
-            .iter()
-            .filter(|(ip, claim)| claim.phase == Phase::Asking && !before.contains_key(ip));
-        let addresses: Vec<_> = taken.map(|(ip, _)| *ip).collect();
-        if !addresses.is_empty() {
-            let holders = view
-                .rivals
-                .all
-                .iter()
-                .map(|peer| (peer.id, self.peers.members[&peer.id].address()));
-            let is_handed_over = addresses.iter().any(|ip| view.rivals.owner(*ip).is_some());
-            // Nobody takes it only while the agent is stopping.
-            let _ = self.takeovers.send(Takeover {
-                addresses,
-                holders: holders.collect(),
-                key: self.peers.key,
-                is_handed_over,
-            });
-        }
-        // Clients may have heard a rival last: while it claims, when it has just given up, and when
-        // it has come back and given up before this node could hear its claim.
-        let was_contested = |ip| before.get(ip).is_some_and(|claim| claim.is_contested);
-        for (ip, claim) in after {
-            if has_returner || claim.is_contested != was_contested(ip) {
-                self.addresses.announce_anew(*ip);
-            }
-        }
-        self.sync_addresses(changed).await?;
-        self.peers.publish(self.stance())
+    /// Whether an address's owner is about to be down, and this node will then be first in line.
+    fn is_heir(&self, address: IpAddr) -> bool {
+        let is_failing = |peer: &Candidate| self.peers.members[&peer.id].liveness.is_failing();
+        let others = self.rivals.all.iter().copied().filter(|peer| !is_failing(peer));
+        self.rivals.owner(address).is_some_and(|owner| is_failing(&owner))
+            && self.me.stance.is_on_link(address)
+            && election::rank(address, self.me, others) == 0
     }
 
-    /// Moves takeovers on.
-    pub(crate) async fn advance(&mut self, addresses: &[IpAddr], phase: Phase) -> io::Result<()> {
-        for address in addresses {
-            if let Some(claim) = self.claims.own.get_mut(address) {
-                claim.phase = claim.phase.max(phase);
-            }
-        }
-        self.sync_addresses(addresses.iter().copied().collect()).await
+    fn is_better(&self, address: IpAddr, peer: u64, is_excluded: bool) -> bool {
+        election::merit(address, peer, is_excluded)
+            > election::merit(address, self.me.id, self.me.is_excluded)
+    }
+
+    /// How many peers come before this node that are on the link, and cannot be heard.
+    fn silent_betters(&self, address: IpAddr) -> usize {
+        let silent = (self.peers.members.iter()).filter(|(_, it)| {
+            it.liveness.health == Health::Down && it.reachability.is_only_on_link()
+        });
+        silent.filter(|(id, it)| self.is_better(address, **id, it.is_excluded())).count()
+    }
+
+    /// The host that has an address, unless that may be a peer's claim. Other software on a peer can
+    /// have it too.
+    fn stranger(&self, address: IpAddr, inquiry: &Inquiry) -> Option<Mac> {
+        let mac = inquiry.holder.filter(|_| inquiry.answers > 0)?;
+        let is_strange = self.peers.with_mac(mac).is_none_or(|(_, peer)| {
+            peer.liveness.health == Health::Up
+                && !peer.liveness.stance.claims.contains_key(&address)
+                && inquiry.answers >= PERSISTENT
+        });
+        is_strange.then_some(mac)
     }
 }

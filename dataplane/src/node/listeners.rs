@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     io, mem,
     net::{IpAddr, SocketAddr},
+    ops::RangeInclusive,
     sync::Arc,
 };
 
@@ -132,8 +133,12 @@ impl Listeners {
 
     /// The listeners on one address.
     pub(super) fn on(&self, address: IpAddr) -> impl Iterator<Item = &Installed> {
-        let at = |port, protocol| Frontend { address: SocketAddr::new(address, port), protocol };
-        self.installed.range(at(0, Protocol::Tcp)..=at(u16::MAX, Protocol::Udp)).map(|(_, it)| it)
+        self.installed.range(on(address)).map(|(_, it)| it)
+    }
+
+    /// Their frontends.
+    pub(super) fn frontends_on(&self, address: IpAddr) -> impl Iterator<Item = Frontend> {
+        self.installed.range(on(address)).map(|(frontend, _)| *frontend)
     }
 
     /// How many listeners and endpoints there are.
@@ -225,6 +230,12 @@ impl Listeners {
         self.retired.swap(0, 1);
         mem::take(&mut self.retired[0]).iter().try_for_each(|key| self.maps.chunks.remove(key))
     }
+}
+
+/// Every frontend that an address can have.
+pub(super) fn on(address: IpAddr) -> RangeInclusive<Frontend> {
+    let at = |port, protocol| Frontend { address: SocketAddr::new(address, port), protocol };
+    at(0, Protocol::Tcp)..=at(u16::MAX, Protocol::Udp)
 }
 
 fn chunk_keys(plan: &Plan) -> impl Iterator<Item = ChunkKey> + use<> {

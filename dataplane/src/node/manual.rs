@@ -1,6 +1,6 @@
 //! Listeners that an operator sets by hand.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
 use blixt_ebpf::config;
 use blixt_proto::{
@@ -35,7 +35,31 @@ impl Node {
             }
         }
         self.check(&edits)?;
+        let is_announced = |it: &Installed| it.plan.has(config::Listener::ANNOUNCED);
+        let announced = edits.iter().filter(|(_, it)| it.as_ref().is_some_and(is_announced));
+        self.check_free(announced.map(|(frontend, _)| frontend.address.ip()).collect()).await?;
         Ok(self.edit(edits, BTreeSet::new()).await?)
+    }
+
+    /// Refuses to start announcing an address that a host other than a peer answers for.
+    async fn check_free(&mut self, mut addresses: BTreeSet<IpAddr>) -> Result<(), Refused> {
+        const QUESTIONS: usize = 2;
+        const PATIENCE: Duration = Duration::from_millis(50);
+        addresses.retain(|ip| !self.addresses.is_owned(*ip) && !self.addresses.is_managed(*ip));
+        for _ in (0..QUESTIONS).filter(|_| !addresses.is_empty()) {
+            self.hear_links().map_err(anyhow::Error::from)?;
+            for address in &addresses {
+                self.wiring.probe_for(*address);
+            }
+            tokio::time::sleep(PATIENCE).await;
+            let mut hosts = self.hear_links().map_err(anyhow::Error::from)?.into_iter();
+            let is_taken =
+                |(ip, mac): &_| addresses.contains(ip) && self.peers.with_mac(*mac).is_none();
+            if let Some((address, host)) = hosts.find(is_taken) {
+                return Err(Refused::Taken { address, host });
+            }
+        }
+        Ok(())
     }
 
     /// Removes manual listeners. All or none.

@@ -4,8 +4,11 @@ mod addresses;
 mod attachments;
 mod claims;
 mod counters;
+mod links;
 mod listeners;
 mod manual;
+mod migration;
+mod ownership;
 mod paths;
 #[cfg(test)]
 mod tests;
@@ -20,13 +23,17 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use blixt_ebpf::{
-    Addr,
+    Addr, Mac,
     config::{Forwarding, Settings},
     flow::Usage,
 };
-use blixt_proto::{Invalid, model::Frontend, v1::NodeState};
+use blixt_proto::{
+    Invalid,
+    model::Frontend,
+    v1::{AddressConflict, NodeState},
+};
 use ipnet::IpNet;
 use tokio::sync::{Notify, mpsc, watch};
 
@@ -42,11 +49,11 @@ use crate::{
     Options,
     cluster::{Peers, handover::Takeover},
     kernel::{self, Hooks, Maps, Pins, Programs, Resize},
-    network::{Changes, HostPair, Netlink},
+    network::{Changes, Conntrack, HostPair, Masquerade, Netlink},
     plan::{self, Plan},
 };
 
-/// Seconds that this node keeps answering for its addresses without an agent.
+/// Seconds without an agent after which this node lets others take its addresses.
 const CLAIM_SECONDS: u32 = 60;
 
 /// Why a change was not made.
@@ -58,6 +65,8 @@ pub(crate) enum Refused {
     Managed(Frontend),
     #[error("there is no manual listener {0}")]
     Missing(Frontend),
+    #[error("the host {host} answers for {address}")]
+    Taken { address: IpAddr, host: Mac },
     #[error("Blixt has been uninstalled from this node")]
     Uninstalled,
     #[error("{0:#}")]
@@ -85,8 +94,8 @@ pub(crate) struct Node {
     links: BTreeSet<IpNet>,
     /// What the control plane needs to know of this node.
     pub(crate) state: watch::Sender<NodeState>,
-    /// Rung when backends were removed, whose flows are then to be swept.
-    pub(crate) backends_removed: Arc<Notify>,
+    /// Rung when backends were removed or a peer has died, whose flows are then to be swept.
+    pub(crate) sweep_now: Arc<Notify>,
     pub(crate) is_uninstalled: bool,
 }
 
@@ -98,8 +107,10 @@ impl Node {
         takeovers: mpsc::UnboundedSender<Takeover>,
     ) -> anyhow::Result<Self> {
         let netlink = Netlink::connect()?;
-        Wiring::check_uplinks(options, &netlink.devices().await?)?;
-        let pins = Pins::open(&options.pin_dir)?;
+        let devices = netlink.devices().await?;
+        Wiring::check_uplinks(options, &devices)?;
+        Conntrack::load().context("the kernel has no netlink interface to conntrack")?;
+        let mut pins = Pins::open(&options.pin_dir)?;
         pins.prepare()?;
         let flow_capacity = Usage::capacity_for(options.max_flows);
         let resize = Resize::begin(&pins, flow_capacity)?;
@@ -128,23 +139,22 @@ impl Node {
             nat_ports: last - first + 1,
             ..maps.current_settings()?
         };
+        let uplinks = programs.uplinks()?;
         let hooks = Hooks::new(programs, pins.links(), options.attach)?;
         let listeners = Listeners::recover(Arc::clone(&maps))?;
         let addresses = Addresses::recover(Arc::clone(&maps), sieves)?;
-        // Once the claims have lapsed, other nodes have taken the addresses.
-        let has_claims = kernel::now().is_before(settings.claims_until);
         let mut node = Self {
             name: options.node_name.clone(),
             peers: Peers::recover(Arc::clone(&maps), settings.node, settings.key)?,
-            claims: Claims::recover(addresses.owned().filter(|_| has_claims)),
-            wiring: Wiring::new(options, netlink, hooks),
+            claims: Claims::recover(addresses.announced()),
+            wiring: Wiring::new(options, (netlink, devices), hooks, uplinks),
             paths: Paths::recover(Arc::clone(&maps), shortcuts)?,
             links: BTreeSet::new(),
             state: watch::Sender::new(NodeState {
                 node: options.node_name.clone(),
                 ..NodeState::default()
             }),
-            backends_removed: Arc::default(),
+            sweep_now: Arc::default(),
             is_uninstalled: false,
             takeovers,
             xdp,
@@ -154,12 +164,23 @@ impl Node {
             maps,
             pins,
         };
-        node.follow(&Changes::everything()).await?;
-        node.sync_xdp()?;
+        node.replace_programs().await?;
         if let Some(resize) = resize {
             resize.finish(&node.maps)?;
         }
+        node.migrate().await?;
+        node.follow(&Changes::everything()).await?;
         Ok(node)
+    }
+
+    /// Attaches this agent's programs wherever the maps, as they are, need them.
+    async fn replace_programs(&mut self) -> anyhow::Result<()> {
+        self.wiring.survey().await?;
+        self.settings.host_ifindex = self.wiring.pair.host;
+        self.peers.publish(self.stance())?;
+        self.renew()?;
+        self.attach()?;
+        self.sync_xdp()
     }
 
     /// Brings paths, hooks and routes in line with the node's network.
@@ -176,6 +197,7 @@ impl Node {
         let needs_election = changes.is_everything() || self.links != links;
         self.settings.host_ifindex = self.wiring.pair.host;
         if needs_election {
+            self.peers.gateway = self.wiring.gateway();
             self.peers.publish(self.stance())?;
         }
         self.renew()?;
@@ -193,11 +215,11 @@ impl Node {
     }
 
     fn attach(&mut self) -> anyhow::Result<()> {
-        self.wiring.attach_exactly(self.paths.devices(), self.settings.has_served_direct != 0)
+        self.wiring.attach_exactly(self.paths.devices())
     }
 
     /// Brings XDP in line with what the devices can do.
-    pub(crate) fn sync_xdp(&mut self) -> anyhow::Result<()> {
+    fn sync_xdp(&mut self) -> anyhow::Result<()> {
         match &mut self.xdp {
             Some(xdp) => xdp.sync(&self.wiring),
             None => Ok(()),
@@ -207,11 +229,26 @@ impl Node {
     /// Does what is due every second.
     pub(crate) fn tick(&mut self) -> anyhow::Result<()> {
         if !self.is_uninstalled {
+            let has_lapsed = !kernel::now().is_before(self.settings.claims_until);
             self.renew()?;
+            if has_lapsed {
+                self.addresses.restore()?;
+            }
             self.addresses.announce_again();
             self.listeners.collect_garbage()?;
+            self.paths.follow_remaps()?;
         }
         Ok(())
+    }
+
+    /// Mends what other software changes without notice. It is due every second too, and may fail.
+    pub(crate) async fn repair(&mut self) -> anyhow::Result<()> {
+        if self.is_uninstalled {
+            return Ok(());
+        }
+        self.wiring.masquerade.repair();
+        let chains = self.wiring.repair_chains().await;
+        self.sync_xdp().context("cannot keep XDP up to date").and(chains)
     }
 
     fn renew(&mut self) -> io::Result<()> {
@@ -238,8 +275,8 @@ impl Node {
         if self.settings.has_served_direct == 0 && edits.values().flatten().any(is_direct) {
             self.settings.has_served_direct = 1;
             self.renew()?;
-            self.attach()?;
         }
+        let mut has_followed_remaps = false;
         // Removals go first, to make room.
         let removals: Vec<_> = edits.extract_if(.., |_, it| it.is_none()).collect();
         for (frontend, new) in removals.into_iter().chain(edits) {
@@ -252,8 +289,11 @@ impl Node {
             let dropped = old.map(|old| dropped_backends(old, new_plan)).unwrap_or_default();
             self.listeners.put(frontend, new)?;
             if !dropped.is_empty() {
+                if !mem::replace(&mut has_followed_remaps, true) {
+                    self.paths.follow_remaps()?;
+                }
                 self.paths.remove(&dropped)?;
-                self.backends_removed.notify_one();
+                self.sweep_now.notify_one();
             }
         }
         Ok(self.sync_addresses(touched).await?)
@@ -269,12 +309,25 @@ impl Node {
         let links: Vec<_> = self.wiring.links().iter().map(ToString::to_string).collect();
         if is_changed || links != self.state.borrow().links {
             self.peers.publish(self.stance())?;
-            let announced = self.addresses.owned().map(|(ip, _)| ip.to_string()).collect();
-            let state =
-                NodeState { node: self.name.clone(), links, announced, ..NodeState::default() };
-            self.state.send_if_modified(|current| mem::replace(current, state) != *current);
+            self.report();
         }
         Ok(())
+    }
+
+    /// Tells the control plane what has changed on this node.
+    fn report(&self) {
+        let conflict = |(address, mac): (&IpAddr, &Mac)| AddressConflict {
+            address: address.to_string(),
+            mac: mac.to_string(),
+        };
+        let state = NodeState {
+            node: self.name.clone(),
+            links: self.wiring.links().iter().map(ToString::to_string).collect(),
+            announced: self.addresses.owned().map(|(ip, _)| ip.to_string()).collect(),
+            conflicts: self.claims.conflicts.iter().map(conflict).collect(),
+            blocked_peers: self.peers.blocked(),
+        };
+        self.state.send_if_modified(|current| mem::replace(current, state) != *current);
     }
 
     /// Removes everything from the node, and changes nothing from then on.
@@ -292,10 +345,14 @@ fn dropped_backends(old: &Plan, new: Option<&Plan>) -> Vec<u64> {
     old.backends.keys().copied().filter(is_dropped).collect()
 }
 
-/// Detaches the programs, and removes their pins and the host pair with its routes.
+/// Detaches the programs, and removes their pins, the nftables table, and the host pair with its routes.
 pub(crate) async fn remove_all(pins: &Pins, netlink: &Netlink) -> anyhow::Result<()> {
     kernel::detach_all(&pins.links())?;
+    for frontend in netlink.rules().await? {
+        netlink.remove_rule(frontend).await?;
+    }
     HostPair::remove(netlink).await?;
+    Masquerade::remove().context("cannot remove the nftables table")?;
     if pins.root().exists() {
         fs::remove_dir_all(pins.root())?;
     }

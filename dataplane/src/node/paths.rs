@@ -36,6 +36,8 @@ pub(super) struct Paths {
     maps: Arc<Maps>,
     shortcuts: Shortcuts,
     by_exit: BTreeMap<Exit, BTreeSet<Listed>>,
+    /// The addresses that remaps lead to, each with the device that the programs remap on.
+    remapped: BTreeSet<(IpAddr, u32)>,
 }
 
 impl Paths {
@@ -47,12 +49,28 @@ impl Paths {
                 by_exit.entry(exit_of(&backend.path)).or_default().insert(listed(key, &backend));
             }
         }
-        Ok(Self { maps, shortcuts, by_exit })
+        let mut paths = Self { maps, shortcuts, by_exit, remapped: BTreeSet::new() };
+        paths.follow_remaps()?;
+        Ok(paths)
+    }
+
+    /// Keeps the programs at work on the stack's remapped connections, which may outlast the backend
+    /// whose flows they gave way to. It is due before backends are removed, and now and then.
+    pub(super) fn follow_remaps(&mut self) -> io::Result<()> {
+        let remaps = self.maps.remaps.entries()?.into_iter();
+        let remapped: BTreeSet<_> =
+            remaps.map(|(tuple, remap)| (tuple.destination.into(), remap.ifindex)).collect();
+        let sieve = self.shortcuts.endpoints();
+        remapped.difference(&self.remapped).try_for_each(|(address, _)| sieve.insert(*address))?;
+        self.remapped.difference(&remapped).try_for_each(|(address, _)| sieve.remove(*address))?;
+        self.remapped = remapped;
+        Ok(())
     }
 
     /// The devices that lead to backends.
     pub(super) fn devices(&self) -> BTreeSet<u32> {
-        self.by_exit.keys().map(|(ifindex, _)| *ifindex).collect()
+        let remapping = self.remapped.iter().map(|(_, ifindex)| *ifindex);
+        self.by_exit.keys().map(|(ifindex, _)| *ifindex).chain(remapping).collect()
     }
 
     /// Writes the backends of `plan` that `old` lacks, or holds otherwise.
@@ -70,7 +88,7 @@ impl Paths {
             }
             let path = match self.known(endpoint.ip())? {
                 Some(path) => path,
-                None => wiring.open_path(endpoint.ip()).await,
+                None => wiring.open_path(endpoint.ip(), node).await,
             };
             let (address, port) = plan::split(endpoint);
             self.write(*key, &Backend { path, listener, idle, port, padding: 0, address, node })?;
@@ -101,11 +119,14 @@ impl Paths {
         let mut stale: Vec<_> = affected.flat_map(|(_, it)| it).chain(rerouted).copied().collect();
         stale.sort_unstable();
         for backends in stale.chunk_by(|a, b| a.0 == b.0) {
-            let path = wiring.open_path(backends[0].0).await;
+            let mut known = None;
             for key in backends.iter().map(|(_, key)| u64::from_ne_bytes(*key)) {
-                if let Some(backend) = self.maps.backends.get(&key)? {
-                    self.write(key, &Backend { path, ..backend })?;
-                }
+                let Some(backend) = self.maps.backends.get(&key)? else { continue };
+                let path = match known {
+                    Some(path) => path,
+                    None => *known.insert(wiring.open_path(backends[0].0, backend.node).await),
+                };
+                self.write(key, &Backend { path, ..backend })?;
             }
         }
         Ok(())

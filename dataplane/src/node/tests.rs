@@ -67,6 +67,9 @@ fn costs_the_same_at_any_size(work: impl Fn(&mut Node, &Runtime, &Namespace) -> 
                 ..packed::Snapshot::default()
             };
             runtime.block_on(node.replace(snapshot)).unwrap();
+            while node.claims.awaits_link() {
+                runtime.block_on(node.elect_in_new_round()).unwrap();
+            }
             assert_eq!(node.addresses.owned().count(), listeners as usize);
             work(&mut node, &runtime, &network)
         })

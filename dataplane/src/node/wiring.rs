@@ -1,32 +1,55 @@
 //! The node's devices, and its path to a backend.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr};
 
 use anyhow::{Context, ensure};
-use blixt_ebpf::{Mac, config::Path, host};
+use blixt_ebpf::{
+    config::{Backend, Path, Uplink},
+    host,
+};
 use bytemuck::Zeroable;
-use ipnet::IpNet;
+use rtnetlink::packet_route::link::InfoKind;
 
 use crate::{
     Options,
-    kernel::Hooks,
-    network::{Device, Devices, HostPair, HostRoute, Netlink, Route},
+    kernel::{Hooks, Table},
+    network::{Detector, Device, Devices, HostPair, HostRoute, Masquerade, Netlink, Route},
+    plan,
 };
 
 pub(crate) struct Wiring {
     pub(crate) netlink: Netlink,
     pub(crate) devices: Devices,
     pub(crate) hooks: Hooks,
+    pub(crate) masquerade: Masquerade,
+    pub(super) detector: Detector,
     pub(super) pair: HostPair,
+    /// `UPLINKS`, and what it holds.
+    pub(super) uplinks: (Table<u32, Uplink>, BTreeMap<u32, Uplink>),
+    /// This node's key in `PEERS`.
+    node: u64,
+    /// The devices that had the node's addresses when the agent started, as they were then.
+    first_uplinks: Devices,
     pub(super) node_addresses: Vec<IpAddr>,
     interfaces: Vec<String>,
 }
 
 impl Wiring {
-    pub(super) fn new(options: &Options, netlink: Netlink, hooks: Hooks) -> Self {
+    pub(super) fn new(
+        options: &Options,
+        (netlink, mut devices): (Netlink, Devices),
+        hooks: Hooks,
+        uplinks: Table<u32, Uplink>,
+    ) -> Self {
+        devices.retain(|_, device| options.node_address.iter().any(|ip| device.has(*ip)));
         Self {
             netlink,
             hooks,
+            masquerade: Masquerade::new(options.nat_ports.clone()),
+            detector: Detector::default(),
+            uplinks: (uplinks, BTreeMap::new()),
+            node: plan::node_id(&options.node_name),
+            first_uplinks: devices,
             devices: Devices::new(),
             pair: HostPair::default(),
             node_addresses: options.node_address.clone(),
@@ -62,7 +85,25 @@ impl Wiring {
             self.pair = HostPair::set_up(&self.netlink).await?;
             self.devices = self.netlink.devices().await.context("cannot list the devices")?;
         }
+        self.detector.retain(|ifindex| self.devices.contains_key(&ifindex));
         Ok(())
+    }
+
+    /// A node address that is gone, and the new address that its device has in its place.
+    pub(crate) fn changed_address(&self) -> Option<(IpAddr, IpAddr)> {
+        let is_gone = |ip: &IpAddr| !self.devices.values().any(|device| device.has(*ip));
+        self.node_addresses.iter().copied().filter(is_gone).find_map(|old| {
+            let (ifindex, was) = self.first_uplinks.iter().find(|(_, device)| device.has(old))?;
+            let mut addresses = self.devices.get(ifindex)?.addresses.iter();
+            // One that stands alone in its prefix floats between nodes, as kube-vip's does.
+            let new = addresses.find(|it| {
+                it.addr().is_ipv4() == old.is_ipv4()
+                    && !was.has(it.addr())
+                    && (it.prefix_len() < it.max_prefix_len()
+                        || was.addresses.contains(&old.into()))
+            })?;
+            Some((old, new.addr()))
+        })
     }
 
     pub(super) fn forget(&mut self) {
@@ -72,32 +113,6 @@ impl Wiring {
     pub(crate) fn is_uplink(&self, device: &Device) -> bool {
         let has_node_address = self.node_addresses.iter().any(|address| device.has(*address));
         !device.is_loopback && (has_node_address || self.interfaces.contains(&device.name))
-    }
-
-    /// The uplinks that can carry ARP and NDP now.
-    fn live_uplinks(&self) -> impl Iterator<Item = (u32, Mac, &Device)> {
-        let live =
-            self.devices.iter().filter(|(_, device)| device.has_carrier && self.is_uplink(device));
-        live.filter_map(|(index, device)| Some((*index, device.mac?, device)))
-    }
-
-    /// The prefixes in which this node can announce addresses.
-    pub(crate) fn links(&self) -> BTreeSet<IpNet> {
-        self.live_uplinks()
-            .flat_map(|(.., device)| device.addresses.iter().map(IpNet::trunc))
-            .collect()
-    }
-
-    /// The device on which to announce an address: the uplink on its link, or else the first.
-    pub(super) fn place_for(&self, address: IpAddr) -> Option<(u32, Mac)> {
-        let (index, mac, _) =
-            self.live_uplinks().min_by_key(|(.., device)| !device.is_on_link(address))?;
-        Some((index, mac))
-    }
-
-    /// The uplink on whose link an address lies.
-    pub(crate) fn link_of(&self, address: IpAddr) -> Option<u32> {
-        self.live_uplinks().find(|(.., device)| device.is_on_link(address)).map(|(index, ..)| index)
     }
 
     /// Whether the node is known by this address.
@@ -127,47 +142,73 @@ impl Wiring {
                 && self.devices.values().any(|device| device.has(*own))
         };
         let source = self.node_addresses.iter().copied().find(is_usable);
-        HostRoute { ifindex: self.pair.host, mtu: self.narrowest(), source }
+        HostRoute { ifindex: self.pair.host, mtu: self.narrowest(), source, is_by_rule: false }
     }
 
     pub(crate) fn name_of(&self, ifindex: u32) -> String {
         self.devices.get(&ifindex).map(|device| device.name.clone()).unwrap_or_default()
     }
 
-    /// Finds the path to a backend, and hooks the device that its replies come in by. A backend
-    /// whose replies would go unseen is as good as unreachable, and must not hold up the others.
-    pub(super) async fn open_path(&mut self, address: IpAddr) -> Path {
-        self.try_path(address).await.unwrap_or_else(|error| {
+    /// The device by which a backend's packets leave, after the stack if they pass that.
+    pub(crate) fn last_device(&self, Backend { path, address, .. }: &Backend) -> u32 {
+        match (path.ifindex == self.pair.host).then(|| self.netlink.route_to((*address).into())) {
+            Some(Some(Route::Device { ifindex, .. })) => ifindex,
+            _ => path.ifindex,
+        }
+    }
+
+    /// Finds the path to a backend on `node`, and hooks the device that its replies come in by. A
+    /// backend whose replies would go unseen is as good as unreachable, and must not hold up the others.
+    pub(super) async fn open_path(&mut self, address: IpAddr, node: u64) -> Path {
+        self.try_path(address, node).await.unwrap_or_else(|error| {
             tracing::warn!(%address, "no path to an endpoint: {error:#}");
             Path::zeroed()
         })
     }
 
-    async fn try_path(&mut self, address: IpAddr) -> anyhow::Result<Path> {
-        match self.netlink.route_to(address).context("the node has no route to it")? {
-            Route::Local => Ok(Path {
-                ifindex: self.pair.host,
-                mtu: u32::MAX,
-                next_hop: address.into(),
-                source: host_source(address).into(),
-            }),
-            Route::Device { ifindex, next_hop, source, mtu } => {
-                ensure!(ifindex != self.pair.host, "it is an address that Blixt itself serves");
-                if !self.devices.contains_key(&ifindex) {
-                    self.survey().await?;
-                }
-                let &Device { mtu: device_mtu, mac, .. } =
-                    self.devices.get(&ifindex).context("its device is gone")?;
-                self.attach_for_backend(ifindex)?;
-                let mtu = mtu.map_or(device_mtu, |mtu| mtu.min(device_mtu));
-                let next_hop = mac.map_or(Zeroable::zeroed(), |_| next_hop.into());
-                Ok(Path { ifindex, mtu, next_hop, source: source.into() })
-            }
+    async fn try_path(&mut self, address: IpAddr, node: u64) -> anyhow::Result<Path> {
+        let route = self.netlink.route_to(address).context("the node has no route to it")?;
+        let Route::Device { ifindex, next_hop, source, mtu } = route else {
+            return Ok(self.through_stack(address));
+        };
+        ensure!(ifindex != self.pair.host, "it is an address that Blixt itself serves");
+        if !self.devices.contains_key(&ifindex) {
+            self.survey().await?;
+        }
+        let device = self.devices.get(&ifindex).context("its device is gone")?;
+        // The pod network enforces its policy between the stack and its pods, so no flow goes round.
+        if node != 0 && node == self.node || self.leads_to_pods(device, address, next_hop) {
+            self.masquerade.require();
+            return Ok(self.through_stack(address));
+        }
+        let mtu = mtu.map_or(device.mtu, |mtu| mtu.min(device.mtu));
+        let next_hop = device.mac.map_or(Zeroable::zeroed(), |_| next_hop.into());
+        self.attach_for_backend(ifindex)?;
+        Ok(Path { ifindex, mtu, next_hop, source: source.into() })
+    }
+
+    /// Whether a route ends at a virtual device of the pod network. Cilium's has the node itself as
+    /// its gateway, and may lead to other nodes' pods too.
+    fn leads_to_pods(&self, device: &Device, address: IpAddr, next_hop: IpAddr) -> bool {
+        let is_virtual = match &device.kind {
+            Some(InfoKind::Veth | InfoKind::Bridge | InfoKind::Netkit) => true,
+            Some(InfoKind::Other(kind)) => kind == "openvswitch",
+            _ => false,
+        };
+        is_virtual
+            && (next_hop == address || device.has(next_hop))
+            && !self.is_uplink(device)
+            && self.uplink_beside(device).is_none()
+    }
+
+    fn through_stack(&self, address: IpAddr) -> Path {
+        let source: IpAddr =
+            if address.is_ipv4() { host::SOURCE_V4.into() } else { host::SOURCE_V6.into() };
+        Path {
+            ifindex: self.pair.host,
+            mtu: u32::MAX,
+            next_hop: address.into(),
+            source: source.into(),
         }
     }
-}
-
-/// The source that a backend on this node's own `address` sees.
-fn host_source(address: IpAddr) -> IpAddr {
-    if address.is_ipv4() { host::SOURCE_V4.into() } else { host::SOURCE_V6.into() }
 }

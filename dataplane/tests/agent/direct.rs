@@ -95,6 +95,11 @@ fn vxlan_with_offloads() {
 }
 
 #[test]
+fn redirected_with_offloads() {
+    outside_clients_are_seen_and_the_rest_fall_back(Shape::Redirected, true);
+}
+
+#[test]
 fn replies_leave_from_the_backends_node_and_no_mtu_is_lost() {
     let fleet = serving();
     // Nothing from the address may leave the owner.

@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 
 use crate::{
     fleet::Fleet,
-    setup::{Lab, PORT, frontends},
+    setup::{Lab, PORT, TARGET, frontends, start_agent, to},
 };
 
 const ROUND_TRIPS: u32 = 50;
@@ -47,11 +47,28 @@ fn reason(agent: &Agent, device: &str) -> String {
 fn nat_flows_are_forwarded_in_the_driver() {
     let lab = Lab::serving();
     let (client, node) = (&lab.network.client, &lab.network.nodes[0]);
-    assert_eq!(frames_per_round_trip(client, node, 0), [[0, 1]; 4], "to a pod on the node");
+    assert_eq!(
+        frames_per_round_trip(client, node, 0),
+        [[0, 0]; 4],
+        "the stack sees a pod on the node"
+    );
     assert_eq!(frames_per_round_trip(client, node, 1), [[2, 0]; 4], "to a pod on another");
+}
 
-    lab.pods[0].sh("ethtool -K eth0 gro off");
-    wait_until("a pod that would lose the frames is served by tc", || {
+#[test]
+fn frames_are_redirected_to_another_card_while_that_takes_them() {
+    let network = Network::new(Shape::Routed);
+    let (client, node) = (&network.client, &network.nodes[0]);
+    let addresses = ["10.97.0.2", "fd00:97::2"].map(|it| it.parse().unwrap());
+    let backend = Host::plug("backend", node, "eth1", addresses, false);
+    node.sh("ip addr add 10.97.0.1/24 dev eth1; ip addr add fd00:97::1/64 dev eth1 nodad");
+    let _server = backend.serve(TARGET);
+    let agent = start_agent(&network, 0, &backend, &["--interface", "eth1"]);
+    agent.serve(to(0, &[&backend]));
+    assert_eq!(frames_per_round_trip(client, node, 0), [[0, 1]; 4]);
+
+    backend.sh("ethtool -K eth0 gro off");
+    wait_until("a host that would lose the frames is served by tc", || {
         let connection = client.connect(Tcp, Family::V4.vip(0, PORT));
         let before = sent_by_xdp(node);
         connection.is_ok_and(|it| it.ask().is_ok()) && sent_by_xdp(node) == before

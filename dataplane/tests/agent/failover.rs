@@ -4,91 +4,37 @@ use std::{
     collections::BTreeSet,
     hint,
     io::ErrorKind,
-    net::{IpAddr, UdpSocket},
+    net::UdpSocket,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
 
-use blixt_dataplane::{kernel::Maps, plan::node_id};
+use blixt_dataplane::plan::node_id;
 use blixt_ebpf::{
-    config::Settings,
     peer::{Page, Probe, Signed},
     sign::Key,
 };
 use blixt_lab::{
-    net::{Connection, Family, Host, Reply, Shape},
+    net::{Family, Host, Shape},
     wait_until,
 };
 use blixt_proto::{
     HEALTH_PORT, PROBE_PORT,
     model::{
-        Forwarding::{self, Direct, Nat},
+        Forwarding::{Direct, Nat},
         Protocol::{Tcp, Udp},
     },
     v1::{self, handover_client::HandoverClient},
 };
 use bytemuck::{Zeroable, bytes_of};
 use nix::sys::signal::{Signal, kill};
+use prost::Message;
 
 use crate::{
-    fleet::Fleet,
-    setup::{PORT, TARGET, error_kind, frontends, mac_text},
+    fleet::{Fleet, addresses, assert_owners_stay, await_neighbour, fail, open, serving},
+    setup::{PORT, TARGET, error_kind, frontends, stop_for_a_minute},
 };
-
-fn addresses() -> [IpAddr; 2] {
-    Family::BOTH.map(|family| family.vip(0, 0).ip())
-}
-
-/// Address 0 leads to every node's pod, and the first node owns it.
-fn serving<const NODES: usize>(mode: Forwarding) -> Fleet<NODES> {
-    let fleet = Fleet::new(Shape::Routed);
-    fleet.serve_from(0, fleet.to(mode, 0, &fleet.pods.each_ref()));
-    fleet
-}
-
-/// Opens so many flows of each kind, and notes who answers them.
-fn open(client: &Host, each: usize) -> Vec<(Reply, Connection)> {
-    let open = |(protocol, address)| {
-        let connection = client.connect(protocol, address).unwrap();
-        (connection.ask().unwrap(), connection)
-    };
-    frontends(0).flat_map(|frontend| vec![frontend; each]).map(open).collect()
-}
-
-/// Waits until a client on the link sends to `node`.
-fn await_neighbour<const NODES: usize>(
-    fleet: &Fleet<NODES>,
-    client: &Host,
-    ip: IpAddr,
-    node: usize,
-) {
-    let mac = mac_text(&fleet.network.nodes[node], "eth0");
-    wait_until("the client has heard", || client.sh(&format!("ip neigh show {ip}")).contains(&mac));
-}
-
-/// Cuts the first node off, and returns the heirs of [`addresses`] once `client` has heard of them.
-fn fail<const NODES: usize>(
-    fleet: &Fleet<NODES>,
-    client: &Host,
-    loses_carrier: bool,
-) -> [usize; 2] {
-    fleet.cut(0, loses_carrier);
-    addresses().map(|ip| {
-        let heir = fleet.await_heir(ip, 0);
-        await_neighbour(fleet, client, ip, heir);
-        heir
-    })
-}
-
-/// Checks for some seconds, many times what a failover takes, that the owners stay who they are.
-#[track_caller]
-fn assert_owners_stay(owners: impl Fn(IpAddr) -> Vec<usize>, expected: [&[usize]; 2]) {
-    let start = Instant::now();
-    while start.elapsed() < Duration::from_secs(2) {
-        assert_eq!(addresses().map(&owners), expected);
-    }
-}
 
 fn direct_flows_outlive_their_owner(scales_up: bool) {
     let fleet = serving::<3>(Direct);
@@ -168,12 +114,7 @@ fn a_restart_a_stall_or_a_busy_cpu_moves_nothing() {
 fn the_claims_of_a_node_without_an_agent_lapse() {
     let mut fleet = serving::<2>(Direct);
     let flows = open(&fleet.network.client, 10);
-    let maps =
-        Maps::open(&fleet.agents[0].pins_from_outside().join(crate::setup::maps_folder())).unwrap();
-    fleet.agents[0].stop(Signal::SIGKILL);
-    // As a minute would.
-    let claims_until = blixt_dataplane::kernel::now();
-    maps.settings.set(&0, &Settings { claims_until, ..maps.current_settings().unwrap() }).unwrap();
+    stop_for_a_minute(&mut fleet.agents[0]);
     for ip in addresses() {
         await_neighbour(&fleet, &fleet.network.client, ip, 1);
     }
@@ -358,4 +299,28 @@ fn forged_messages_from_another_host_move_nothing() {
     });
     assert_eq!(refusal.code(), tonic::Code::Unauthenticated);
     client.ask(Tcp, Family::V4.vip(0, PORT)).unwrap();
+}
+
+#[test]
+fn a_captured_request_for_flows_is_answered_only_from_a_peers_address() {
+    let fleet = serving::<2>(Nat);
+    let [owner, other] = &fleet.network.nodes;
+    let message =
+        v1::FlowsWanted { node: node_id(&owner.name), ..Default::default() }.encode_to_vec();
+    let word = |chunk: &[u8]| chunk.iter().fold(0, |word, byte| word << 8 | u64::from(*byte));
+    let header = [u64::from_le_bytes(*b"flows?\0\0"), message.len() as u64];
+    let key: Key = bytemuck::cast([7_u8; 16]);
+    let signature = key.sign(header.into_iter().chain(message.chunks(8).map(word)));
+    let request = v1::Signed { message, signature };
+    let ask_from = |host: &Host| {
+        let call = async {
+            let url = format!("http://{}", owner.at(Family::V4, HEALTH_PORT));
+            HandoverClient::connect(url).await.unwrap().list_held_flows(request.clone()).await
+        };
+        host.run(|| {
+            tokio::runtime::Runtime::new().unwrap().block_on(call).map(drop).map_err(|it| it.code())
+        })
+    };
+    assert_eq!(ask_from(other), Ok(()));
+    assert_eq!(ask_from(&fleet.network.client), Err(tonic::Code::Unauthenticated));
 }

@@ -1,11 +1,15 @@
 //! Several agents that know of each other, with no control plane between them.
 
-use std::{net::IpAddr, thread};
+use std::{
+    net::IpAddr,
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, ensure};
 use blixt_lab::{
     eventually,
-    net::{Agent, Family, Host, Network, Node, Server, Shape},
+    net::{Agent, Connection, Family, Host, Network, Node, Reply, Server, Shape},
     wait_until,
 };
 use blixt_proto::{
@@ -13,7 +17,7 @@ use blixt_proto::{
     v1,
 };
 
-use crate::setup::{TARGET, start_agent, to};
+use crate::setup::{TARGET, frontends, mac_text, start_agent, to};
 
 /// A network with an agent on each node, and there a pod that serves [`TARGET`].
 pub(crate) struct Fleet<const NODES: usize = 3> {
@@ -25,10 +29,17 @@ pub(crate) struct Fleet<const NODES: usize = 3> {
 
 impl<const NODES: usize> Fleet<NODES> {
     pub(crate) fn new(shape: Shape) -> Self {
-        let network = Network::build(shape);
+        Self::on(Network::build(shape), |network, node, pod| start_agent(network, node, pod, &[]))
+    }
+
+    /// A fleet on a network that the test has prepared, whose agents `start` starts.
+    pub(crate) fn on(
+        network: Network<NODES>,
+        start: impl Fn(&Network<NODES>, usize, &Host) -> Agent,
+    ) -> Self {
         let pods = network.nodes.each_ref().map(Node::pod);
         let servers = pods.each_ref().map(|pod| pod.serve(TARGET));
-        let agents = std::array::from_fn(|node| start_agent(&network, node, &pods[node], &[]));
+        let agents = std::array::from_fn(|node| start(&network, node, &pods[node]));
         Self { agents, network, pods, _servers: servers }
     }
 
@@ -141,5 +152,59 @@ impl<const NODES: usize> Fleet<NODES> {
         self.network
             .switch
             .sh(&format!("ip link set {} up master br0", self.network.nodes[node].name));
+    }
+}
+
+pub(crate) fn addresses() -> [IpAddr; 2] {
+    Family::BOTH.map(|family| family.vip(0, 0).ip())
+}
+
+/// Address 0 leads to every node's pod, and the first node owns it.
+pub(crate) fn serving<const NODES: usize>(mode: Forwarding) -> Fleet<NODES> {
+    let fleet = Fleet::new(Shape::Routed);
+    fleet.serve_from(0, fleet.to(mode, 0, &fleet.pods.each_ref()));
+    fleet
+}
+
+/// Opens so many flows of each kind, and notes who answers them.
+pub(crate) fn open(client: &Host, each: usize) -> Vec<(Reply, Connection)> {
+    let open = |(protocol, address)| {
+        let connection = client.connect(protocol, address).unwrap();
+        (connection.ask().unwrap(), connection)
+    };
+    frontends(0).flat_map(|frontend| vec![frontend; each]).map(open).collect()
+}
+
+/// Waits until a client on the link sends to `node`.
+pub(crate) fn await_neighbour<const NODES: usize>(
+    fleet: &Fleet<NODES>,
+    client: &Host,
+    ip: IpAddr,
+    node: usize,
+) {
+    let mac = mac_text(&fleet.network.nodes[node], "eth0");
+    wait_until("the client has heard", || client.sh(&format!("ip neigh show {ip}")).contains(&mac));
+}
+
+/// Cuts the first node off, and returns the heirs of [`addresses`] once `client` has heard of them.
+pub(crate) fn fail<const NODES: usize>(
+    fleet: &Fleet<NODES>,
+    client: &Host,
+    loses_carrier: bool,
+) -> [usize; 2] {
+    fleet.cut(0, loses_carrier);
+    addresses().map(|ip| {
+        let heir = fleet.await_heir(ip, 0);
+        await_neighbour(fleet, client, ip, heir);
+        heir
+    })
+}
+
+/// Checks for some seconds, many times what a failover takes, that the owners stay who they are.
+#[track_caller]
+pub(crate) fn assert_owners_stay(owners: impl Fn(IpAddr) -> Vec<usize>, expected: [&[usize]; 2]) {
+    let start = Instant::now();
+    while start.elapsed() < Duration::from_secs(2) {
+        assert_eq!(addresses().map(&owners), expected);
     }
 }

@@ -1,1 +1,305 @@
-//! Every record of a flow lives as long as the flow does.
+//! A flow lives as long as its connection does, and no longer, in every place that keeps a record of it.
+
+use std::{
+    io::{ErrorKind, Read},
+    net::{SocketAddr, UdpSocket},
+    time::Duration,
+};
+
+use blixt_dataplane::kernel::{self, Maps};
+use blixt_ebpf::{
+    Tick,
+    flow::{Flow, State},
+    peer::Peer,
+};
+use blixt_lab::{
+    net::{Connection, Family, Host, Shape, TIMEOUT, frame},
+    wait_until,
+};
+use blixt_proto::model::{
+    Forwarding::{Direct, Nat},
+    Protocol::{Tcp, Udp},
+};
+use etherparse::{IpFragOffset, IpNumber, Ipv6FragmentHeader, NetHeaders, TcpHeader};
+
+use crate::{
+    fleet::{Fleet, fail, open, serving},
+    setup::{Lab, PORT, TARGET, error_kind, frontends, maps_of},
+    test_run::Parsed,
+};
+
+fn flow_of(maps: &Maps, connection: &Connection) -> Option<Flow> {
+    let mut flows = maps.flows.entries().unwrap().into_iter();
+    flows.find(|(it, _)| it.source.with(it.source_port) == connection.address()).map(|it| it.1)
+}
+
+/// Has conntrack on each node forget UDP after three seconds, which the agents take their pace from.
+fn hurry<const NODES: usize>(fleet: &Fleet<NODES>) {
+    for node in &fleet.network.nodes {
+        node.sh("sysctl -qw net.netfilter.nf_conntrack_udp_timeout=3 net.netfilter.nf_conntrack_udp_timeout_stream=3");
+    }
+}
+
+#[test]
+fn forged_segments_end_no_connection() {
+    let fleet = Fleet::<2>::new(Shape::Routed);
+    let cases = [(Nat, 0), (Nat, 1), (Direct, 0), (Direct, 1)].into_iter().zip(0..);
+    fleet.serve_from(
+        0,
+        cases.flat_map(|((mode, pod), vip)| fleet.to(mode, vip, &[&fleet.pods[pod]])),
+    );
+    hurry(&fleet);
+    let (client, maps) = (&fleet.network.client, fleet.agents.each_ref().map(maps_of));
+    let forgeries: [fn(&mut TcpHeader); 2] =
+        [|it| it.rst = true, |it| (it.fin, it.ack) = (true, true)];
+    for (vip, family) in (0..4).zip(Family::BOTH.into_iter().cycle()) {
+        let connection = client.connect(Tcp, family.vip(vip, PORT)).unwrap();
+        let first = connection.ask().unwrap();
+        let records = || maps.iter().filter_map(|maps| flow_of(maps, &connection));
+        let syn = frame(
+            fleet.network.nodes[0].mac("eth0"),
+            Tcp,
+            connection.address(),
+            family.vip(vip, PORT),
+            b"",
+        );
+        for forge in forgeries {
+            let packets = records().next().unwrap().from_client.packets;
+            client.wire("eth0").send(&[Parsed::edit(&syn, |it| {
+                (it.link.source, it.tcp().syn) = (client.mac("eth0"), false);
+                forge(it.tcp());
+            })]);
+            wait_until("it has passed", || records().all(|it| it.from_client.packets > packets));
+            assert!(records().all(|it| it.is_handed() || it.state() == State::Established));
+            wait_until("every record has the connection open", || {
+                records().all(|it| it.state() == State::Established && !it.is_in_doubt())
+            });
+            assert_eq!(connection.ask().unwrap(), first);
+        }
+    }
+}
+
+#[test]
+fn a_real_reset_ends_a_flow_even_with_data_unacknowledged() {
+    let lab = Lab::serving();
+    let (maps, pod) = (lab.maps(), &lab.pods[1]);
+    let connection = lab.network.client.connect(Tcp, Family::V4.vip(1, PORT)).unwrap();
+    connection.ask().unwrap();
+    pod.sh("nft 'table inet mute { chain out { type filter hook output priority 0; drop; }; }'");
+    connection.question().unwrap();
+    connection.socket.set_linger(Some(Duration::ZERO)).unwrap();
+    drop(connection);
+    wait_until("the flow is closed", || maps.flows.entries().unwrap()[0].1.is_closed());
+}
+
+#[test]
+fn a_backend_that_speaks_after_conntracks_timeout_is_heard() {
+    let fleet = Fleet::<2>::new(Shape::Routed);
+    let cases = [(Nat, 0), (Nat, 1), (Direct, 0), (Direct, 1)].into_iter().zip(0..);
+    let mut listeners: Vec<_> =
+        cases.flat_map(|((mode, pod), vip)| fleet.to(mode, vip, &[&fleet.pods[pod]])).collect();
+    listeners.retain(|it| it.frontend.protocol == Udp);
+    let mut servers = Vec::new();
+    for (listener, port) in listeners.iter_mut().zip(TARGET + 1..) {
+        let endpoint = &mut listener.groups[0].endpoints[0];
+        endpoint.address.set_port(port);
+        let pod = &fleet.pods[usize::from(endpoint.node == "node2")];
+        let server = pod.run(|| UdpSocket::bind(endpoint.address)).unwrap();
+        server.set_read_timeout(Some(TIMEOUT)).unwrap();
+        servers.push((listener.frontend.address, server));
+    }
+    hurry(&fleet);
+    fleet.serve_from(0, listeners);
+
+    let neighbour = fleet.network.nodes[0].pod();
+    let query = |(client, (address, server)): (&Host, &(SocketAddr, UdpSocket))| {
+        let connection = client.connect(Udp, *address).unwrap();
+        connection.question().unwrap();
+        (connection, server.try_clone().unwrap(), server.recv_from(&mut [0]).unwrap().1)
+    };
+    let clients = [&fleet.network.far, &neighbour].into_iter();
+    let queries: Vec<_> =
+        clients.flat_map(|it| servers.iter().map(move |to| (it, to))).map(query).collect();
+    let maps = maps_of(&fleet.agents[0]);
+    wait_until("they have been silent for twice that long", || {
+        maps.flows
+            .entries()
+            .unwrap()
+            .iter()
+            .all(|(_, it)| it.silence(kernel::now()) > 6 * Tick::PER_SECOND)
+    });
+    for (connection, server, peer) in queries {
+        server.send_to(b"late 10.0.0.1:1\n", peer).unwrap();
+        let case = format!("from {} to {}", connection.address(), server.local_addr().unwrap());
+        assert_eq!(connection.reply().expect(&case).name, "late");
+    }
+}
+
+#[test]
+fn flows_leave_a_dead_node() {
+    let fleet = Fleet::<3>::new(Shape::Routed);
+    let to =
+        |backends: &[&Host]| [fleet.to(Nat, 0, backends), fleet.to(Direct, 1, backends)].concat();
+    fleet.serve_from(0, to(&[&fleet.pods[2]]));
+    let connect = |(protocol, address)| {
+        let connection = fleet.network.client.connect(protocol, address).unwrap();
+        connection.ask().and_then(|_| connection.ask()).unwrap();
+        (protocol, connection)
+    };
+    let connections: Vec<_> = frontends(0).chain(frontends(1)).map(connect).collect();
+    fleet.serve(to(&[&fleet.pods[1], &fleet.pods[2]]));
+    let (maps, node) = (maps_of(&fleet.agents[0]), blixt_dataplane::plan::node_id("node3"));
+
+    fleet.cut(2, false);
+    wait_until("it is unreachable", || {
+        maps.peers.get(&node).unwrap().unwrap().is(Peer::UNREACHABLE)
+    });
+    for (_, connection) in connections.iter().filter(|(protocol, _)| *protocol == Udp) {
+        assert_eq!(connection.ask().unwrap().name, fleet.pods[1].name);
+    }
+    fleet.mend(2);
+    fleet.settle();
+    let tcp = || connections.iter().filter(|(protocol, _)| *protocol == Tcp).map(|(_, it)| it);
+    for connection in tcp() {
+        assert_eq!(
+            connection.ask().unwrap().name,
+            fleet.pods[2].name,
+            "TCP outlives a short outage"
+        );
+    }
+
+    fleet.cut(2, false);
+    wait_until("it is dead", || maps.peers.get(&node).unwrap().unwrap().is(Peer::DEAD));
+    for connection in tcp() {
+        assert_eq!(error_kind(connection.reply()), ErrorKind::ConnectionReset);
+    }
+}
+
+#[test]
+fn a_node_that_is_cut_off_resets_none_of_its_own_clients() {
+    let fleet = Fleet::<2>::new(Shape::Routed);
+    fleet.serve_from(1, fleet.to(Nat, 0, &[&fleet.pods[1]]));
+    let connection = fleet.pods[0].connect(Tcp, Family::V4.vip(0, PORT)).unwrap();
+    let first = connection.ask().unwrap();
+    let (other, node) = (maps_of(&fleet.agents[1]), blixt_dataplane::plan::node_id("node1"));
+    fleet.cut(0, false);
+    wait_until("the other takes it for dead", || {
+        other.peers.get(&node).unwrap().unwrap().is(Peer::DEAD)
+    });
+    connection.socket.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
+    assert_eq!(error_kind(connection.ask()), ErrorKind::WouldBlock);
+    fleet.mend(0);
+    connection.socket.set_read_timeout(Some(TIMEOUT)).unwrap();
+    assert_eq!(connection.reply().unwrap(), first);
+}
+
+#[test]
+fn a_client_that_only_reads_is_reset_when_the_owner_dies() {
+    let fleet = serving::<3>(Nat);
+    let connect = |family: Family| fleet.network.far.connect(Tcp, family.vip(0, PORT)).unwrap();
+    let connections: Vec<_> = Family::BOTH.into_iter().cycle().take(12).map(connect).collect();
+    let lists = || {
+        let count =
+            fleet.network.nodes[0].sh("nstat -asz TcpPassiveOpens | awk '/Tcp/ { print $2 }'");
+        count.trim().parse::<u32>().unwrap()
+    };
+    let before = lists();
+    wait_until("the standby has listed them", || lists() >= before + 2);
+    fleet.cut(0, false);
+    for connection in connections {
+        connection.socket.set_read_timeout(Some(3 * TIMEOUT)).unwrap();
+        assert_eq!(error_kind(connection.reply()), ErrorKind::ConnectionReset);
+    }
+}
+
+#[test]
+fn a_former_owner_forgets_connections_that_closed_while_it_was_away_and_keeps_the_others() {
+    for mode in [Nat, Direct] {
+        let fleet = serving::<2>(mode);
+        hurry(&fleet);
+        let (client, maps) = (&fleet.network.client, maps_of(&fleet.agents[0]));
+        let (closed, kept) = (open(client, 4), open(client, 4));
+        fail(&fleet, client, false);
+        let gone: Vec<_> = closed.iter().map(|(_, it)| it.address()).take(8).collect();
+        drop(closed);
+        wait_until("they have closed", || {
+            client.sh("ss -Htn state fin-wait-1").is_empty() || mode == Direct
+        });
+        fleet.mend(0);
+        wait_until("their entries are closed or gone", || {
+            let mut flows = maps.flows.entries().unwrap().into_iter();
+            flows.all(|(it, flow)| {
+                it.protocol != blixt_ebpf::header::TCP
+                    || !gone.contains(&it.source.with(it.source_port))
+                    || flow.is_closed()
+            })
+        });
+        for (first, connection) in &kept[..8] {
+            assert_eq!(connection.ask().unwrap(), *first);
+        }
+    }
+}
+
+/// The frames of a datagram, in three fragments.
+fn fragments(whole: &[u8], id: u16) -> [Vec<u8>; 3] {
+    let Parsed { link, net, .. } = Parsed::checked(whole);
+    let datagram = &whole[14 + net.header_len()..];
+    [0, 1, 2].map(|index| {
+        let part = datagram.chunks(1000).nth(index).unwrap();
+        let (offset, more) =
+            (IpFragOffset::try_new(125 * u16::try_from(index).unwrap()).unwrap(), index < 2);
+        let header = match net.clone() {
+            NetHeaders::Ipv4(mut ip, _) => {
+                (ip.identification, ip.dont_fragment, ip.more_fragments, ip.fragment_offset) =
+                    (id, false, more, offset);
+                ip.set_payload_len(part.len()).unwrap();
+                ip.header_checksum = ip.calc_header_checksum();
+                ip.to_bytes().to_vec()
+            }
+            NetHeaders::Ipv6(mut ip, _) => {
+                ip.next_header = IpNumber::IPV6_FRAGMENTATION_HEADER;
+                ip.set_payload_length(8 + part.len()).unwrap();
+                let fragment = Ipv6FragmentHeader::new(IpNumber::UDP, offset, more, id.into());
+                [&ip.to_bytes()[..], &fragment.to_bytes()].concat()
+            }
+            NetHeaders::Arp(_) => unreachable!(),
+        };
+        [&link.to_bytes()[..], &header, part].concat()
+    })
+}
+
+#[test]
+fn fragments_arrive_in_any_order() {
+    const ORDERS: [[usize; 3]; 5] = [[0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]];
+    let fleet = Fleet::<2>::new(Shape::Routed);
+    let cases = [(Nat, 0), (Nat, 1), (Direct, 0), (Direct, 1)].into_iter().zip(0..);
+    fleet.serve_from(
+        0,
+        cases.flat_map(|((mode, pod), vip)| fleet.to(mode, vip, &[&fleet.pods[pod]])),
+    );
+    let (client, [owner, other]) = (&fleet.network.client, &fleet.network.nodes);
+    let (payload, mut ids): (Vec<u8>, _) = ((64..=254).cycle().take(2500).collect(), 1..);
+    let mut send = |host: &Host, from, to, order: [usize; 3]| {
+        let whole = frame(owner.mac("eth0"), Udp, from, to, &payload);
+        let whole = Parsed::edit(&whole, |it| it.link.source = host.mac("eth0"));
+        let fragments = fragments(&whole, ids.next().unwrap());
+        host.wire("eth0").send(&order.map(|index| &fragments[index]));
+    };
+    let assert_arrives = |connection: &Connection| {
+        let mut received = [0; 3000];
+        let len = (&connection.socket).read(&mut received).unwrap();
+        assert_eq!(received[..len], payload);
+    };
+    for (vip, family) in (0..4).flat_map(|vip| Family::BOTH.map(|family| (vip, family))) {
+        for order in ORDERS {
+            let connection = client.connect(Udp, family.vip(vip, PORT)).unwrap();
+            send(client, connection.address(), family.vip(vip, PORT), order);
+            assert_arrives(&connection);
+            if vip == 1 {
+                let peer = connection.ask().unwrap().peer;
+                send(other, fleet.pods[1].at(family, TARGET), peer, order);
+                assert_arrives(&connection);
+            }
+        }
+    }
+}

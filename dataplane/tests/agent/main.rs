@@ -21,6 +21,7 @@ mod short_way;
 mod surroundings;
 mod tables;
 mod test_run;
+mod tuples;
 
 /// Whether the agents run with XDP. `xdp.rs` runs the traffic tests again with it.
 const XDP: bool = false;

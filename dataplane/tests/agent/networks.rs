@@ -86,3 +86,8 @@ fn vxlan_with_offloads() {
 fn vxlan_without_offloads_on_the_older_tc() {
     every_client_reaches_every_backend(Shape::Vxlan, false, "netlink");
 }
+
+#[test]
+fn redirected_with_offloads() {
+    every_client_reaches_every_backend(Shape::Redirected, true, "auto");
+}

@@ -135,7 +135,7 @@ fn flows_and_counts_from_before_there_were_tickets_carry_on() {
 }
 
 #[test]
-fn maps_of_another_layout_are_refused_while_the_old_programs_forward() {
+fn maps_of_a_later_layout_are_refused_while_the_old_programs_forward() {
     let mut lab = Lab::serving();
     let client = lab.network.client.clone();
     lab.agent.stop(Signal::SIGTERM);
@@ -144,12 +144,14 @@ fn maps_of_another_layout_are_refused_while_the_old_programs_forward() {
         assert!(lab.agent.beside("sh").args(["-c", &script]).status().unwrap().success());
     };
     under_load(&client, &[0, 1], true, |next_round| {
-        in_pins("mv v1 v2");
+        let ours = crate::setup::maps_folder();
+        in_pins(&format!("mv {ours} v99"));
         assert!(
-            failure(&mut lab.agent.command()).contains("v2 holds maps of a layout that this agent")
+            failure(&mut lab.agent.command())
+                .contains("v99 holds maps of a layout that this agent")
         );
         next_round();
-        in_pins("mv v2 v1 && mv v1/BACKENDS v1/kept && mv v1/USAGE v1/BACKENDS");
+        in_pins(&format!("mv v99 {ours} && cd {ours} && mv BACKENDS kept && mv USAGE BACKENDS"));
         assert!(failure(&mut lab.agent.command()).contains("BACKENDS has another layout"));
     });
 }
@@ -185,7 +187,10 @@ fn an_agent_that_cannot_load_or_attach_exits_with_the_reason() {
 fn cleanup_leaves_the_node_as_it_was() {
     for attach in ["auto", "netlink"] {
         let mut lab = Lab::new(Shape::Routed, &["--attach", attach]);
-        lab.serve_each_pod();
+        let mut config =
+            lab.agent.config([to(0, &[&lab.pods[0]]), to(1, &[&lab.pods[1]])].concat());
+        config.addresses.values_mut().step_by(2).for_each(|address| address.borrowed = true);
+        lab.agent.configure(&config).unwrap();
         let ids: Vec<_> = programs(&lab).iter().map(aya::programs::ProgramInfo::id).collect();
         assert!(fs::exists(lab.agent.pins_from_outside()).unwrap());
         lab.agent.stop(Signal::SIGTERM);
@@ -197,7 +202,8 @@ fn cleanup_leaves_the_node_as_it_was() {
             aya::programs::loaded_programs().flatten().all(|it| !ids.contains(&it.id()))
         });
         let state = lab.network.nodes[0]
-            .sh("ip link; ip -4 route; ip -6 route; tc filter show dev eth0 ingress");
-        assert!(!state.contains("blixt"), "{state}");
+            .sh("ip link; ip route show table all; ip -4 rule; ip -6 rule; nft list tables
+                 tc filter show dev eth0 ingress; tc filter show dev eth0 egress");
+        assert!(!state.contains("blixt") && !state.contains("dport"), "{state}");
     }
 }

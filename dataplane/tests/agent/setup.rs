@@ -11,11 +11,13 @@ use std::{
 };
 
 use blixt_dataplane::kernel::Maps;
+use blixt_ebpf::config::Settings;
 use blixt_lab::{
     eventually,
     net::{Agent, Family, Host, Network, Server, Shape, listener},
 };
 use blixt_proto::model::{Listener, Protocol};
+use nix::sys::signal::Signal;
 
 pub(crate) const PROTOCOLS: [Protocol; 2] = [Protocol::Tcp, Protocol::Udp];
 /// The port of the frontends, and that of the servers.
@@ -55,7 +57,7 @@ impl Lab {
     }
 
     pub(crate) fn maps(&self) -> Maps {
-        Maps::open(&self.agent.pins_from_outside().join(maps_folder())).unwrap()
+        maps_of(&self.agent)
     }
 
     pub(crate) fn drops(&self, reason: &str) -> u64 {
@@ -84,6 +86,18 @@ pub(crate) fn start_agent<const NODES: usize>(
 /// The folder of the maps, among an agent's pins.
 pub(crate) fn maps_folder() -> String {
     format!("v{}", blixt_ebpf::LAYOUT)
+}
+
+pub(crate) fn maps_of(agent: &Agent) -> Maps {
+    Maps::open(&agent.pins_from_outside().join(maps_folder())).unwrap()
+}
+
+/// Stops an agent, and leaves its maps as they would be a minute later.
+pub(crate) fn stop_for_a_minute(agent: &mut Agent) {
+    let maps = maps_of(agent);
+    agent.stop(Signal::SIGKILL);
+    let claims_until = blixt_dataplane::kernel::now();
+    maps.settings.set(&0, &Settings { claims_until, ..maps.current_settings().unwrap() }).unwrap();
 }
 
 /// A device's Ethernet address, as commands take it.

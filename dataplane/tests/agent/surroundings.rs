@@ -1,6 +1,7 @@
 //! The node's network changes under the agent, and other programs share its devices.
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     io::{Read, Write},
     os::fd::AsRawFd,
@@ -106,22 +107,25 @@ fn an_endpoint_that_is_named_before_its_pod_has_a_device_is_found() {
         let pod = lab.network.nodes[0].pod();
         let _server = pod.serve(TARGET);
         await_reach(&lab.network.client, 0, &pod);
-
-        let is_hooked = || lab.agent.status().attachments.iter().any(|it| it.device == pod.name);
-        wait_until("its device is hooked", is_hooked);
-        let pin = lab
-            .agent
-            .pins_from_outside()
-            .join(format!("links/{}-", lab.network.nodes[0].ifindex(&pod.name)));
-        pod.sh("ip link del eth0");
-        eventually("its pin is gone", || {
-            let mut pins = pin.parent().unwrap().read_dir()?.flatten();
-            ensure!(
-                !pins.any(|it| it.path().to_string_lossy().starts_with(&*pin.to_string_lossy()))
-            );
-            Ok(())
-        });
     }
+}
+
+#[test]
+fn a_device_is_hooked_while_it_leads_to_a_backend() {
+    let lab = Lab::new(Shape::Vxlan, &[]);
+    let node = &lab.network.nodes[0];
+    let hooked =
+        || lab.agent.status().attachments.into_iter().map(|it| it.device).collect::<BTreeSet<_>>();
+    lab.serve_each_pod();
+    assert_eq!(hooked(), ["blixt0", "blixt1", "eth0", "overlay"].map(String::from).into());
+    let (links, prefix) =
+        (lab.agent.pins_from_outside().join("links"), format!("{}-", node.ifindex("overlay")));
+    node.sh("ip link del overlay");
+    eventually("its pins are gone", || {
+        let mut pins = links.read_dir()?.flatten();
+        ensure!(!pins.any(|it| it.file_name().to_string_lossy().starts_with(&prefix)));
+        Ok(())
+    });
 }
 
 #[test]
@@ -208,6 +212,7 @@ fn a_backend_behind_a_tunnel_without_ethernet_is_reached() {
         }
         .unwrap();
     }
+    crate::tuples::the_node_and_a_flow_share_a_port(&lab);
     // This ends the threads.
     lab.network.nodes.iter().for_each(|node| drop(node.sh("ip link del tun0")));
 }

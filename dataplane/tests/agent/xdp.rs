@@ -18,5 +18,6 @@ mod short_way;
 mod surroundings;
 #[expect(dead_code, reason = "the packet tables use the rest")]
 mod test_run;
+mod tuples;
 
 const XDP: bool = true;

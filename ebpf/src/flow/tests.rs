@@ -1,5 +1,5 @@
 use super::*;
-use crate::header::UDP;
+use crate::header::{Tcp, UDP};
 
 const START: Tick = Tick::from_nanos(0);
 
@@ -8,7 +8,7 @@ fn flow(protocol: u8, idle: u32) -> Flow {
 }
 
 fn segment(flags: u8, sequence: u32, acknowledgement: u32) -> Segment {
-    Segment { sequence, acknowledgement, flags }
+    Segment { sequence, acknowledgement, len: 0, flags }
 }
 
 fn answered() -> Flow {
@@ -47,12 +47,64 @@ fn a_guessed_acknowledgement_confirms_nothing() {
 }
 
 #[test]
-fn a_forged_reset_is_undone_by_the_real_client() {
+fn a_reset_counts_only_with_the_number_that_its_receiver_expects() {
+    for (follow, expected) in
+        [(Flow::follow_client as fn(&mut _, Option<&_>), 2), (Flow::follow_backend, 0)]
+    {
+        let mut flow = established();
+        follow(&mut flow, Some(&segment(Tcp::RST | Tcp::ACK, expected + 1, 999)));
+        assert_eq!((lifetime(&flow), flow.is_in_doubt()), (3600, true));
+        flow.follow_client(Some(&segment(Tcp::ACK, 2, 0)));
+        assert!(!flow.is_in_doubt(), "the client has answered the keepalive");
+        follow(&mut flow, Some(&segment(Tcp::RST, expected, 0)));
+        assert_eq!(flow.state(), State::Closed);
+    }
+}
+
+#[test]
+fn a_reset_ends_a_handshake_only_if_it_follows_from_the_syn() {
+    for (number, state) in [(2, State::Closed), (3, State::Answered)] {
+        let [mut refused, mut given_up] = [answered(); 2];
+        refused.follow_backend(Some(&segment(Tcp::RST | Tcp::ACK, 0, number)));
+        given_up.follow_client(Some(&segment(Tcp::RST, number, 0)));
+        assert_eq!([refused.state(), given_up.state()], [state; 2]);
+    }
+}
+
+#[test]
+fn a_fin_behind_data_counts_when_it_is_acknowledged() {
     let mut flow = established();
-    flow.follow_client(Some(&segment(Tcp::RST, 999, 0)));
-    assert_eq!(flow.state(), State::Closed);
-    flow.follow_client(Some(&segment(Tcp::ACK, 2, 0)));
+    flow.follow_client(Some(&segment(Tcp::FIN | Tcp::ACK, 2, 0)));
+    flow.follow_backend(Some(&Segment { len: 100, ..segment(Tcp::FIN | Tcp::ACK, 5000, 3) }));
+    flow.follow_client(Some(&segment(Tcp::ACK, 3, 5100)));
     assert_eq!(flow.state(), State::Established);
+    flow.follow_client(Some(&segment(Tcp::ACK, 3, 5101)));
+    assert_eq!(flow.state(), State::Closed);
+}
+
+#[test]
+fn a_forged_fin_does_not_end_a_half_closed_connection() {
+    let mut flow = established();
+    flow.follow_backend(Some(&segment(Tcp::FIN | Tcp::ACK, 0, 2)));
+    for sequence in [1, 50, 1 << 24, 1 << 31] {
+        flow.follow_client(Some(&segment(Tcp::FIN | Tcp::ACK, sequence + 2, 1)));
+        flow.follow_backend(Some(&segment(Tcp::ACK, 1, 2)));
+        assert_eq!(lifetime(&flow), 3600);
+    }
+}
+
+#[test]
+fn a_syn_starts_an_open_flow_anew_only_if_the_backend_answers_it() {
+    let mut flow = established();
+    flow.follow_client(Some(&segment(Tcp::FIN | Tcp::ACK, 2, 0)));
+    let half_closed = flow;
+    flow.follow_backend(Some(&segment(Tcp::SYN | Tcp::ACK, u32::MAX, 2)));
+    assert_eq!(flow, half_closed, "a late copy of the first answer");
+    flow.follow_client(Some(&segment(Tcp::SYN, 7000, 0)));
+    assert!(flow.is_closing());
+    flow.follow_backend(Some(&segment(Tcp::SYN | Tcp::ACK, 9000, 7001)));
+    assert!(!flow.is_closing());
+    assert_eq!((flow.from_client.sequence, flow.from_backend.sequence), (9001, 7001));
 }
 
 #[test]

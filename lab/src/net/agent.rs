@@ -40,6 +40,8 @@ pub struct Agent {
     mounts: File,
     /// Whether it runs with XDP, from its next start on.
     pub uses_xdp: bool,
+    /// Its executable, from its next start on.
+    pub program: PathBuf,
     process: Option<(Pid, JoinHandle<ExitStatus>)>,
 }
 
@@ -51,22 +53,29 @@ impl Agent {
 
     /// Like [`Agent::start`], with or without XDP, also after each restart.
     pub fn start_on(host: &Host, arguments: &[&str], uses_xdp: bool) -> Self {
+        let mut agent = Self::new(host);
+        agent.uses_xdp = uses_xdp;
+        agent.restart(arguments);
+        agent
+    }
+
+    /// An agent that [`Agent::restart`] has yet to start.
+    pub fn new(host: &Host) -> Self {
         let mounts = thread::spawn(|| {
             unshare(CloneFlags::CLONE_NEWNS).expect("making a mount namespace needs root");
             let private = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
             mount(None::<&str>, "/", None::<&str>, private, None::<&str>).expect("/ is a mount");
             File::open("/proc/thread-self/ns/mnt").expect("/proc is mounted")
         });
-        let mut agent = Self {
+        Self {
             host: host.clone(),
             pki: Pki::generate().expect("certificates can be made"),
             dir: TempDir::new().expect("a temporary folder"),
             mounts: mounts.join().expect("a mount namespace"),
-            uses_xdp,
+            uses_xdp: false,
+            program: binary("blixt-dataplane"),
             process: None,
-        };
-        agent.restart(arguments);
-        agent
+        }
     }
 
     /// Starts it again after [`Agent::stop`].
@@ -101,7 +110,7 @@ impl Agent {
 
     /// The agent's command, set up for this host.
     pub fn command(&self) -> Command {
-        let mut command = self.beside(binary("blixt-dataplane"));
+        let mut command = self.beside(&self.program);
         let addresses = Family::BOTH.map(|family| self.host.ip(family).to_string());
         command
             .env("BLIXT_NODE_NAME", &self.host.name)

@@ -1,4 +1,4 @@
-//! The hosts, and the three shapes of pod network.
+//! The hosts, and the shapes of pod network.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -19,6 +19,9 @@ table inet node {
     ip6 saddr fd00:244::/32 ip6 daddr != fd00:244::/32 masquerade fully-random
   }
 }";
+
+/// A device without ARP sends to its own address, so in [`Shape::Redirected`] the pods have that too.
+const POD_MAC: &str = "02:00:00:00:02:00";
 
 /// An IP version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,11 +51,14 @@ pub enum Shape {
     Bridge,
     /// Bridges joined by a VXLAN overlay with a smaller MTU, as Flannel has.
     Vxlan,
+    /// The route to the pods leads into one veth, where a tc filter redirects each packet to its
+    /// pod's. The pod answers by its own, as Cilium has it.
+    Redirected,
 }
 
 impl Shape {
     /// Every shape.
-    pub const ALL: [Self; 3] = [Self::Routed, Self::Bridge, Self::Vxlan];
+    pub const ALL: [Self; 4] = [Self::Routed, Self::Bridge, Self::Vxlan, Self::Redirected];
 
     /// The MTU of its pods.
     pub fn mtu(self) -> u32 {
@@ -150,13 +156,26 @@ impl Node {
         let index = self.pods.fetch_add(1, Ordering::Relaxed);
         let (name, mtu) = (format!("pod{}-{index}", self.number), self.shape.mtu());
         let subnet = format!("244.{}", self.number);
-        let is_routed = self.shape == Shape::Routed;
+        let is_routed = matches!(self.shape, Shape::Routed | Shape::Redirected);
         let pod = Host::plug(&name, self, &name, addresses(&subnet, 10 + index), is_routed);
         pod.sh(&format!("ip link set eth0 mtu {mtu}"));
         if is_routed {
             let [v4, v6] = pod.addresses;
+            let way_in = if self.shape == Shape::Routed {
+                format!("ip route add {v4} dev {name}; ip route add {v6} dev {name}")
+            } else {
+                pod.sh(&format!("ip link set eth0 address {POD_MAC}"));
+                let (filter, action) = (
+                    "tc filter add dev pods_net ingress",
+                    format!("action mirred egress redirect dev {name}"),
+                );
+                format!(
+                    "{filter} pref 4 protocol ip u32 match ip dst {v4} {action}
+                     {filter} pref 6 protocol ipv6 u32 match ip6 dst {v6} {action}"
+                )
+            };
             self.sh(&format!(
-                "ip route add {v4} dev {name}; ip route add {v6} dev {name}
+                "{way_in}
                  ip addr add fe80::1/64 dev {name} nodad; ip link set {name} address ee:ee:ee:ee:ee:ee"
             ));
             pod.sh("ip neigh add 169.254.1.1 lladdr ee:ee:ee:ee:ee:ee dev eth0");
@@ -174,7 +193,16 @@ impl Node {
             "sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 net.ipv4.conf.all.rp_filter=1
              nft '{FIREWALL}'"
         ));
-        if self.shape != Shape::Routed {
+        if self.shape == Shape::Redirected {
+            self.sh(&format!(
+                "sysctl -qw net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.default.rp_filter=0
+                 ip link add pods_host up address {POD_MAC} arp off type veth peer name pods_net
+                 ip link set pods_net up; tc qdisc add dev pods_net clsact
+                 ip addr add 10.244.{n}.1/32 dev pods_host; ip addr add fd00:244:{n}::1/128 dev pods_host nodad
+                 ip route add 10.244.{n}.0/24 via 10.244.{n}.1 dev pods_host src 10.244.{n}.1
+                 ip route add fd00:244:{n}::/64 dev pods_host"
+            ));
+        } else if self.shape != Shape::Routed {
             self.sh(&format!(
                 "ip link add cni0 up address 02:00:00:00:01:0{n} mtu {} type bridge
                  ip addr add 10.244.{n}.1/24 dev cni0; ip addr add fd00:244:{n}::1/64 dev cni0 nodad

@@ -27,6 +27,7 @@ fn on_other_pod_networks() {
     if env::var("BLIXT_MATRIX").is_ok_and(|it| it == "full") {
         pairs.extend([("vxlan", "iptables"), ("routed", "iptables")]);
         pairs.extend([("bridge", "nftables"), ("bridge", "iptables")]);
+        pairs.extend([("asymmetric", "nftables"), ("asymmetric", "iptables")]);
     }
     for (network, mode) in pairs {
         println!("{network} pods, with kube-proxy in {mode} mode");

@@ -7,7 +7,7 @@ use std::{
 
 use blixt_proto::{HEALTH_PORT, PROBE_PORT, v1};
 
-use super::{Check, Finding, Verdict, some_of};
+use super::{Check, Finding, some_of};
 use crate::commands::records::{Frontend, Peer};
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
@@ -26,7 +26,7 @@ pub(super) fn examine(
 ) -> Vec<Finding> {
     let check = |name| Check::new(name, &status.node);
     let attached = attachments(check("attachments"), status);
-    if attached.result == Verdict::Failed {
+    if status.attachments.is_empty() {
         // As after an uninstall. Other checks would fail too, and point the wrong way.
         return vec![attached];
     }
@@ -106,6 +106,22 @@ fn attachments(check: Check, status: &v1::Status) -> Finding {
     let Some(uplinks) = some_of(uplinks.map(|it| &it.device)) else {
         return check.failed("no uplink has the programs", RESTART);
     };
+    if let Some(v1::Attachment { device, error, .. }) =
+        status.attachments.iter().find(|it| !it.error.is_empty())
+    {
+        return check.failed(
+            format!("the program on {device} may not see its packets: {error}"),
+            "The agent puts it first every second, and its log says why it cannot. Give the other \
+             filters on that device a priority of 2 or more, or run Linux 6.6 or later.",
+        );
+    }
+    if !status.masquerade_error.is_empty() {
+        return check.failed(
+            &status.masquerade_error,
+            "Pods on this node see Blixt's link-local source in place of the node's address. Load the \
+             kernel modules nf_tables, nft_chain_nat and nft_masq.",
+        );
+    }
     match status.xdp.iter().find(|it| !it.error.is_empty()) {
         Some(v1::XdpState { device, error }) => check.warning(
             format!("{device} has no XDP, as {error}"),
@@ -169,8 +185,19 @@ fn tables(check: Check, tables: &[v1::Table]) -> Finding {
 
 fn peers(check: Check, peers: &[v1::PeerState]) -> Finding {
     let count = |state| peers.iter().filter(|it| it.state == state).count();
-    let down = peers.iter().filter(|it| it.state == "down");
-    match some_of(down.map(|it| Peer::from(it.clone()).to_string())) {
+    let those = |are: fn(&&v1::PeerState) -> bool| {
+        some_of(peers.iter().filter(are).map(|it| Peer::from(it.clone()).to_string()))
+    };
+    if let Some(blocked) = those(|it| it.blocked) {
+        return check.failed(
+            format!("no answer to probes from {blocked}, though on the link"),
+            format!(
+                "If the agent runs there, let UDP port {PROBE_PORT} and TCP port {HEALTH_PORT} pass \
+                 between the nodes. Until then failover is slow, and loses flows."
+            ),
+        );
+    }
+    match those(|it| it.state == "down") {
         None => check.ok(format!("{} of {} up", count("up"), peers.len())),
         Some(down) => check.failed(
             format!("no answer to probes from {down}"),
@@ -183,6 +210,15 @@ fn peers(check: Check, peers: &[v1::PeerState]) -> Finding {
 }
 
 fn addresses(check: Check, status: &v1::Status) -> Finding {
+    let conflicts = status.addresses.iter().filter(|it| !it.conflict.is_empty());
+    let conflicts =
+        conflicts.filter_map(|it| Some(format!("{} ({})", it.address.as_ref()?.ip, it.conflict)));
+    if let Some(conflicts) = some_of(conflicts) {
+        return check.failed(
+            format!("another host answers for {conflicts}"),
+            "Give that host another address, or take the address out of the pool and the Gateway.",
+        );
+    }
     let owned = status.addresses.iter().filter(|it| it.owner == status.node);
     let owned = owned.filter_map(|it| Some((it.address.as_ref()?, &it.announced_on)));
     let (silent, announced): (Vec<_>, Vec<_>) = owned.partition(|(_, device)| device.is_empty());
@@ -219,7 +255,7 @@ fn backends(check: Check, listeners: &[v1::ListenerState]) -> Finding {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::Verdict, *};
 
     fn check() -> Check {
         Check::new("test", "node1")
@@ -262,12 +298,36 @@ mod tests {
         let peer = |node: &str, state: &str| v1::PeerState {
             peer: Some(v1::Peer { node: node.into(), address: "10.0.0.1".into(), excluded: false }),
             state: state.into(),
+            blocked: state == "down" && node == "c",
         };
         assert_eq!(peers(check(), &[peer("a", "up"), peer("b", "unknown")]).detail, "1 of 2 up");
         let finding = peers(check(), &[peer("a", "up"), peer("b", "down"), peer("", "down")]);
         assert_eq!(finding.result, Verdict::Failed);
         assert_eq!(finding.detail, "no answer to probes from b (10.0.0.1), 10.0.0.1");
         assert!(finding.remedy.contains("UDP port 9877 and TCP port 9875"));
+        let finding = peers(check(), &[peer("b", "down"), peer("c", "down")]);
+        assert_eq!(finding.detail, "no answer to probes from c (10.0.0.1), though on the link");
+    }
+
+    #[test]
+    fn a_program_that_does_not_run_first_is_named() {
+        let uplink = |error: &str| v1::Attachment {
+            device: "eth0".into(),
+            role: "uplink".into(),
+            error: error.into(),
+            ..Default::default()
+        };
+        let with = |error| {
+            attachments(
+                check(),
+                &v1::Status { attachments: vec![uplink(error)], ..Default::default() },
+            )
+        };
+        assert_eq!(with("").result, Verdict::Ok);
+        assert_eq!(
+            with("it has been removed").detail,
+            "the program on eth0 may not see its packets: it has been removed"
+        );
     }
 
     #[test]
@@ -282,6 +342,7 @@ mod tests {
                 }),
                 owner: "a".into(),
                 announced_on: announced_on.into(),
+                conflict: String::new(),
             }],
             ..Default::default()
         };

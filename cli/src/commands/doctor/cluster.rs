@@ -121,11 +121,17 @@ async fn pools(cluster: &Cluster) -> Result<Vec<Finding>> {
 fn pool(pool: &DynamicObject) -> Finding {
     let check = Check::new("pools", pool.name_any());
     let status = AddressPoolStatus::deserialize(&pool.data["status"]).unwrap_or_default();
-    let AddressPoolStatus { generic, assigned, available } = status;
+    let AddressPoolStatus { generic, assigned, available, conflicts } = status;
+    let conflicts = some_of(conflicts.iter().map(|it| format!("{} ({})", it.address, it.mac)));
     if Some(generic.observed_generation) != pool.metadata.generation {
         check.warning("its status is out of date", "See that the control plane runs.")
     } else if !generic.useful_error_message.is_empty() {
         check.failed(generic.useful_error_message, "Correct the pool's spec.")
+    } else if let Some(conflicts) = conflicts {
+        check.warning(
+            format!("other hosts have {conflicts}"),
+            "Take those addresses out of the pool.",
+        )
     } else if available == 0 {
         check.warning(
             format!("exhausted: {assigned} assigned"),

@@ -1,0 +1,76 @@
+//! Routing rules, which take the node's own packets for the listeners of a borrowed address to the
+//! programs. All else that is sent to such an address is its provider's business.
+
+use std::{collections::BTreeSet, net::SocketAddr};
+
+use blixt_proto::model::{Frontend, Protocol};
+use futures::TryStreamExt;
+use ipnet::IpNet;
+use rtnetlink::{
+    IpVersion,
+    packet_route::{
+        IpProtocol,
+        rule::{RuleAction, RuleAttribute, RuleMessage, RulePortRange},
+    },
+};
+
+use super::{Netlink, routes};
+
+/// The routing table that the rules lead to.
+pub(super) const TABLE: u32 = 0xb11c;
+/// After the local table, and before the rules by which pod networks give each pod a table.
+const PRIORITY: u32 = 400;
+
+fn message(Frontend { address, protocol }: Frontend) -> RuleMessage {
+    let mut message = RuleMessage::default();
+    message.header.family = routes::family(address.ip());
+    message.header.dst_len = IpNet::from(address.ip()).prefix_len();
+    message.header.action = RuleAction::ToTable;
+    let ports = RulePortRange { start: address.port(), end: address.port() };
+    message.attributes = vec![
+        RuleAttribute::Priority(PRIORITY),
+        RuleAttribute::Table(TABLE),
+        RuleAttribute::Destination(address.ip()),
+        RuleAttribute::IpProtocol(match protocol {
+            Protocol::Tcp => IpProtocol::Tcp,
+            Protocol::Udp => IpProtocol::Udp,
+        }),
+        RuleAttribute::DestinationPortRange(ports),
+    ];
+    message
+}
+
+/// The listener of a rule, if that is ours.
+fn frontend(message: &RuleMessage) -> Option<Frontend> {
+    let (mut ip, mut port, mut protocol) = (None, None, Protocol::Tcp);
+    for attribute in &message.attributes {
+        match attribute {
+            RuleAttribute::Destination(address) => ip = Some(*address),
+            RuleAttribute::DestinationPortRange(ports) => port = Some(ports.start),
+            RuleAttribute::IpProtocol(IpProtocol::Udp) => protocol = Protocol::Udp,
+            _ => {}
+        }
+    }
+    let is_ours = message.attributes.contains(&RuleAttribute::Table(TABLE));
+    Some(Frontend { address: SocketAddr::new(ip?, port?), protocol }).filter(|_| is_ours)
+}
+
+impl Netlink {
+    /// The listeners that have a rule.
+    pub(crate) async fn rules(&self) -> Result<BTreeSet<Frontend>, rtnetlink::Error> {
+        let mut request = self.0.rule().get(IpVersion::V4);
+        *request.message_mut() = RuleMessage::default();
+        let rules: Vec<_> = request.execute().try_collect().await?;
+        Ok(rules.iter().filter_map(frontend).collect())
+    }
+
+    pub(crate) async fn add_rule(&self, frontend: Frontend) -> Result<(), rtnetlink::Error> {
+        let mut request = self.0.rule().add();
+        *request.message_mut() = message(frontend);
+        request.execute().await
+    }
+
+    pub(crate) async fn remove_rule(&self, frontend: Frontend) -> Result<(), rtnetlink::Error> {
+        self.0.rule().del(message(frontend)).execute().await
+    }
+}

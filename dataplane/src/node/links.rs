@@ -1,0 +1,91 @@
+//! The links that the uplinks are on, and asking the other hosts there.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
+
+use blixt_ebpf::Mac;
+use ipnet::IpNet;
+
+use super::Wiring;
+use crate::network::{Device, Question, Route};
+
+impl Wiring {
+    /// The uplinks that can carry ARP and NDP now.
+    fn live_uplinks(&self) -> impl Iterator<Item = (u32, Mac, &Device)> {
+        let live =
+            self.devices.iter().filter(|(_, device)| device.has_carrier && self.is_uplink(device));
+        live.filter_map(|(index, device)| Some((*index, device.mac?, device)))
+    }
+
+    /// The prefixes in which this node can announce addresses.
+    pub(crate) fn links(&self) -> BTreeSet<IpNet> {
+        self.live_uplinks()
+            .flat_map(|(.., device)| device.addresses.iter().map(IpNet::trunc))
+            .collect()
+    }
+
+    /// The addresses that the stack answers for on those links, each with its uplink's.
+    pub(super) fn uplink_addresses(&self) -> BTreeMap<IpAddr, Mac> {
+        self.live_uplinks()
+            .flat_map(|(_, mac, device)| device.addresses.iter().map(move |it| (it.addr(), mac)))
+            .collect()
+    }
+
+    /// The device on which to announce an address: the uplink on its link, or else the first.
+    pub(super) fn place_for(&self, address: IpAddr) -> Option<(u32, Mac)> {
+        let (index, mac, _) =
+            self.live_uplinks().min_by_key(|(.., device)| !device.is_on_link(address))?;
+        Some((index, mac))
+    }
+
+    /// The uplink on whose link an address lies.
+    pub(crate) fn link_of(&self, address: IpAddr) -> Option<u32> {
+        self.live_uplinks().find(|(.., device)| device.is_on_link(address)).map(|(index, ..)| index)
+    }
+
+    /// The default gateway and its device, found as the next hop to an address that no network has.
+    pub(super) fn gateway(&self) -> Option<(u32, IpAddr)> {
+        const NOWHERE: [IpAddr; 2] = [
+            IpAddr::V4(Ipv4Addr::new(240, 0, 0, 1)),
+            IpAddr::V6(Ipv6Addr::new(0x100, 0, 0, 0, 0, 0, 0, 1)),
+        ];
+        NOWHERE.into_iter().find_map(|nowhere| match self.netlink.route_to(nowhere)? {
+            Route::Device { ifindex, next_hop, .. } if next_hop != nowhere => {
+                Some((ifindex, next_hop))
+            }
+            _ => None,
+        })
+    }
+
+    /// Asks whether any host has an address that this node wants to announce.
+    pub(super) fn probe_for(&mut self, target: IpAddr) {
+        if let Some(place) = self.place_for(target) {
+            self.detector.ask(&Question { place, target, sender: None });
+        }
+    }
+
+    /// Asks whether a host is on an uplink's link.
+    pub(crate) fn ask_for_neighbour(&mut self, ifindex: u32, target: IpAddr) {
+        let question =
+            self.live_uplinks().find(|it| it.0 == ifindex).and_then(|(_, mac, device)| {
+                let own =
+                    device.addresses.iter().filter(|it| it.addr().is_ipv4() == target.is_ipv4());
+                let sender = own.min_by_key(|it| !it.contains(&target))?.addr();
+                Some(Question { place: (ifindex, mac), target, sender: Some(sender) })
+            });
+        question.inspect(|question| self.detector.ask(question));
+    }
+
+    /// The addresses that other hosts have answered for or announced since the last call. With two
+    /// cards on a link, this node also hears itself.
+    pub(super) fn hear_links(&self) -> BTreeMap<IpAddr, Mac> {
+        let mut hosts = self.detector.hear();
+        if !hosts.is_empty() {
+            let own: BTreeSet<_> = self.devices.values().filter_map(|device| device.mac).collect();
+            hosts.retain(|(_, mac)| !own.contains(mac));
+        }
+        hosts.into_iter().collect()
+    }
+}

@@ -1,0 +1,45 @@
+//! Taking an uplink's packets from the other devices that they can arrive by.
+//!
+//! On a bridge's port, `br_netfilter` would track them under their old tuple, and reassemble their
+//! fragments, before the bridge's own hook runs. On a second card on the uplink's link, they arrive
+//! because Linux answers ARP for any of its addresses on any card. Either way they are redirected to
+//! the uplink's ingress, and all else goes on as it would.
+
+use blixt_ebpf::{header::Ethernet, peer};
+
+use crate::{
+    express::{self, Takes},
+    frame::Frame,
+    maps::{ADDRESSES, REMAPS, REPLIES, UPLINKS},
+    packet::Packet,
+    skb::{self, Skb},
+};
+
+/// Returns whether a redirect has been set up.
+#[inline(always)]
+pub(crate) fn divert(skb: Skb) -> bool {
+    if skb.is_tagged() || express::is_unrelated(skb, Takes::All) {
+        return false;
+    }
+    let Some(uplink) = UPLINKS.get(&skb.ifindex()) else { return false };
+    let is_diverted = skb.load(0) == Ok(uplink.arrives_as)
+        && Packet::of(skb, Ethernet::LEN).is_some_and(|packet| is_ours(packet))
+        && skb.store(0, &uplink.mac).is_ok();
+    if is_diverted {
+        skb::redirect_in(uplink.ifindex);
+    }
+    is_diverted
+}
+
+#[inline(always)]
+fn is_ours(packet: &Packet) -> bool {
+    let tuple = &packet.tuple;
+    if packet.is_fragment && express::may_be_endpoint(tuple.source) {
+        return true;
+    }
+    ADDRESSES.get(&tuple.destination).is_some()
+        || REPLIES.get(tuple).is_some()
+        || REMAPS.get(tuple).is_some()
+        || REPLIES.get(&tuple.reversed()).is_some()
+        || tuple.destination_port == peer::PORT
+}

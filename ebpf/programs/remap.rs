@@ -1,0 +1,97 @@
+//! Moving the stack's own traffic to another source port, when it takes a tuple that a flow has.
+
+use blixt_ebpf::{
+    Tick,
+    config::Forwarding,
+    flow::{Segment, Tuple},
+    header::Tcp,
+    nat::Remap,
+    report::Reason,
+};
+
+use crate::{
+    Verdict,
+    frame::Frame,
+    kernel,
+    maps::{self, FLOWS, REMAPS, REPLIES, SCRATCH},
+    packet::{Kind, Packet},
+    ports::{self, Search},
+    rewrite::rewrite,
+    scratch::Workspace,
+    skb::Skb,
+};
+
+/// Serves a packet that is on its way to an endpoint, and belongs to no flow. Here it could be
+/// taken for one with the given `forwarding`.
+#[inline(always)]
+pub(crate) fn apply(skb: Skb, packet: &Packet, forwarding: Forwarding) -> Verdict {
+    let Some(Workspace { search, translated, .. }) = SCRATCH.get().filter(|_| packet.has_ports())
+    else {
+        return Verdict::Pass;
+    };
+    if REMAPS.get(&packet.tuple).is_none() {
+        let now = kernel::now();
+        search.reply = packet.tuple.reversed();
+        search.start(&packet.tuple, forwarding, now);
+        let opens = packet.kind == Kind::Transport && !packet.segment.has(Tcp::RST);
+        let is_taken = opens && is_taken(&search.reply, forwarding, now);
+        let is_resting = packet.tcp().is_some_and(Segment::opens)
+            && forwarding == Forwarding::NAT
+            && is_resting(&search.reply, now);
+        let is_moved = (is_taken || is_resting) && open(skb, packet, search, forwarding);
+        if is_taken && !is_moved {
+            return Reason::PortsExhausted.into();
+        }
+    }
+    let remap = REMAPS.get_mut(&packet.tuple).filter(|remap| remap.forwarding == forwarding);
+    let Some(remap) = remap else { return Verdict::Pass };
+    *translated = remap.apply(&packet.tuple);
+    translate(skb, packet, remap, translated)
+}
+
+/// Serves a packet that `REPLIES` has for the tuple `original`, and that belongs to no flow.
+#[inline(always)]
+pub(crate) fn undo(skb: Skb, packet: &Packet, original: &Tuple, forwarding: Forwarding) -> Verdict {
+    let remap = REMAPS.get_mut(original).filter(|remap| remap.forwarding == forwarding);
+    let (Some(remap), Some(scratch)) = (remap, SCRATCH.get()) else { return Verdict::Pass };
+    scratch.translated = original.reversed();
+    translate(skb, packet, remap, &scratch.translated)
+}
+
+#[inline(always)]
+fn translate(skb: Skb, packet: &Packet, remap: &mut Remap, to: &Tuple) -> Verdict {
+    remap.seen = kernel::now();
+    skb.set_translated(true);
+    rewrite(skb, packet, to, packet.hop_limit).map_or_else(Verdict::Stop, |()| Verdict::Pass)
+}
+
+/// Whether a flow or another remap expects these replies.
+#[inline(always)]
+fn is_taken(reply: &Tuple, forwarding: Forwarding, now: Tick) -> bool {
+    REPLIES.get(reply).is_some_and(|holder| match FLOWS.get(holder) {
+        Some(flow) => flow.forwarding == forwarding && !flow.is_expired(now),
+        None => REMAPS.get(holder).is_some_and(|remap| remap.forwarding == forwarding),
+    })
+}
+
+/// Whether the backend may have a flow with these replies in TIME-WAIT.
+#[inline(always)]
+fn is_resting(reply: &Tuple, now: Tick) -> bool {
+    let port = reply.destination_port.get();
+    maps::settings().is_ok_and(|it| port.wrapping_sub(it.first_nat_port) < it.nat_ports)
+        && ports::rests(reply, now)
+}
+
+#[inline(always)]
+fn open(skb: Skb, packet: &Packet, search: &mut Search, forwarding: Forwarding) -> bool {
+    if !ports::claim_spare(skb, &packet.tuple, search) {
+        return false;
+    }
+    let port = search.reply.destination_port;
+    let remap = Remap { port, forwarding, ifindex: skb.ifindex(), seen: kernel::now() };
+    if !REMAPS.claim(&packet.tuple, &remap) {
+        REPLIES.remove(&search.reply);
+    }
+    // Another CPU may have added it first.
+    REMAPS.get(&packet.tuple).is_some()
+}

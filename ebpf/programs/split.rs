@@ -1,0 +1,98 @@
+//! Making fragments for a narrower link.
+//!
+//! A redirect does not fragment, and a program cannot cut a copy of its packet without cutting the
+//! packet too. So an IPv4 packet that is too big crosses the host pair, which also finishes its
+//! checksum. There [`split`] sends a copy for each fragment back into the pair, with that fragment
+//! at its front, and [`trim`] cuts off the rest.
+
+use blixt_ebpf::{
+    checksum::Sum,
+    header::{Ethernet, Ipv4},
+    host::Slip,
+    report::Reason,
+};
+
+use crate::{
+    DROP, REDIRECT,
+    frame::Frame,
+    kernel, report,
+    skb::{self, Skb},
+};
+
+/// The largest fragment made, since no more can be removed from a packet in one step.
+const LARGEST: u32 = 4000;
+/// Enough fragments for 64 KiB on the narrowest link.
+const MOST: u32 = 128;
+
+#[inline(always)]
+pub(crate) fn split(skb: Skb) -> i32 {
+    if let Some(slip) = slip(skb) {
+        let mtu = slip.mtu.min(LARGEST);
+        kernel::repeat(MOST, move |_| {
+            send_front(skb, mtu).unwrap_or_else(|reason| {
+                report::count_drop(reason);
+                false
+            })
+        });
+    }
+    DROP
+}
+
+/// Sends the front of the packet as a fragment, and removes it. Returns whether more is left.
+#[inline(always)]
+fn send_front(skb: Skb, mtu: u32) -> Result<bool, Reason> {
+    let whole: Ipv4 = skb.load(Ethernet::LEN)?;
+    let len = u32::from(u16::from_be(whole.total_length));
+    if len <= mtu {
+        skb.send_copy(skb.ifindex());
+        return Ok(false);
+    }
+    let taken = mtu.wrapping_sub(whole.header_length()) & !7;
+    let front_len = whole.header_length() + taken;
+    let fragment = u16::from_be(whole.fragment);
+
+    let mut front = Ipv4 {
+        total_length: short(front_len)?.to_be(),
+        fragment: (fragment | Ipv4::MORE_FRAGMENTS).to_be(),
+        ..whole
+    };
+    front.checksum = Sum::change(&whole, &front).update(whole.checksum);
+    skb.store(Ethernet::LEN, &front)?;
+    skb.send_copy(skb.ifindex());
+
+    // Options go with the first fragment only.
+    let mut rest = Ipv4 {
+        version_and_length: Ipv4::PLAIN,
+        total_length: short(len - front_len + Ipv4::LEN)?.to_be(),
+        fragment: fragment.wrapping_add(short(taken / 8)?).to_be(),
+        checksum: 0,
+        ..whole
+    };
+    rest.checksum = Sum::of(&rest).checksum();
+    skb.remove_after_ip_header(front_len - Ipv4::LEN)?;
+    skb.store(Ethernet::LEN, &rest)?;
+    Ok(true)
+}
+
+#[inline(always)]
+pub(crate) fn trim(skb: Skb) -> i32 {
+    let Some(slip) = slip(skb) else { return DROP };
+    let Ok(header) = skb.load::<Ipv4>(Ethernet::LEN) else { return DROP };
+    if let Err(reason) = skb.resize(Ethernet::LEN + u32::from(u16::from_be(header.total_length))) {
+        report::count_drop(reason);
+        return DROP;
+    }
+    skb.set_translated(true);
+    skb::redirect_routed(slip.ifindex);
+    REDIRECT
+}
+
+#[inline(always)]
+fn slip(skb: Skb) -> Option<Slip> {
+    skb.load::<Slip>(0).ok().filter(|slip| slip.tag == Slip::TAG)
+}
+
+#[inline(always)]
+fn short(value: u32) -> Result<u16, Reason> {
+    u16::try_from(value).map_err(|_| Reason::Malformed)
+}
