@@ -11,7 +11,7 @@ export PATH := $(BLIXT_CACHE)/bin:$(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 export IMAGE
 
 .NOTPARALLEL:
-.PHONY: dist demo test test-matrix test-pulsar test-vm lint conformance bench setup-build setup-lab setup-test setup-bench setup-pulsar
+.PHONY: dist demo test test-matrix test-pulsar test-upgrade test-vm lint conformance bench setup-build setup-lab setup-test setup-bench setup-pulsar
 
 dist: setup-build
 ifndef BINARIES
@@ -40,6 +40,12 @@ test-matrix: setup-test
 test-pulsar: setup-pulsar dist
 	lab/pulsar/run.sh
 
+test-upgrade: setup-test
+	cargo build --locked --workspace --all-targets
+	scripts/dist.sh "$(TARGET)/debug"
+	released=$$(lab/release.sh) && BLIXT_RELEASED=$$released \
+		cargo test --locked --workspace --no-fail-fast --test upgrade --test e2e-upgrade
+
 test-vm: setup-lab setup-build
 ifndef BINARIES
 	cargo build --locked --workspace --bins --test agent --test xdp --test uplinks
@@ -53,7 +59,7 @@ lint: setup-test
 	! gofmt -d lab/conformance 2>&1 | grep .
 	CGO_ENABLED=0 go -C lab/conformance vet ./...
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo clippy --locked --workspace --test uplinks -- -D warnings
+	cargo clippy --locked --workspace --test uplinks --test upgrade --test e2e-upgrade -- -D warnings
 	RUSTC_BOOTSTRAP=1 cargo clippy --locked -p blixt-ebpf --features programs --release \
 		--target bpfel-unknown-none -Zbuild-std=core --target-dir "$(TARGET)/ebpf" -- -D warnings
 

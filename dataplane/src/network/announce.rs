@@ -69,6 +69,11 @@ impl Announcer {
         }
     }
 
+    /// Leaves out an address's further announcements, as they would draw clients from a successor.
+    pub(crate) fn stop_repeating(&mut self, address: IpAddr) {
+        self.claims.entry(address).and_modify(|claim| claim.times_left = 0);
+    }
+
     /// Sends the announcements that are still due.
     pub(crate) fn repeat(&mut self) {
         for (address, claim) in self.claims.iter_mut().filter(|(_, claim)| claim.times_left > 0) {

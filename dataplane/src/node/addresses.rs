@@ -309,6 +309,10 @@ impl Addresses {
         self.announcer.repeat();
     }
 
+    pub(super) fn stop_repeating(&mut self, ip: IpAddr) {
+        self.announcer.stop_repeating(ip);
+    }
+
     pub(super) fn announce_anew(&mut self, ip: IpAddr) {
         self.announcer.restart(ip);
     }

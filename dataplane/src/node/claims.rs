@@ -41,7 +41,22 @@ pub(crate) enum Phase {
 pub(super) struct Claim {
     pub(super) epoch: u32,
     pub(super) phase: Phase,
-    pub(super) is_contested: bool,
+    /// Whether a peer claims the address too, with less right.
+    is_contested: bool,
+    /// Whether another host has been heard to have it, and has not fallen silent since.
+    is_challenged: bool,
+}
+
+impl Claim {
+    fn new(epoch: u32, phase: Phase) -> Self {
+        Self { epoch, phase, is_contested: false, is_challenged: false }
+    }
+
+    /// Whether clients may have heard another host last, which has lost or gone since `before`. One
+    /// that is only heard on the link may be a peer that has won, so it is not talked over.
+    pub(super) fn has_outlasted(&self, before: &Self) -> bool {
+        self.is_contested != before.is_contested || before.is_challenged && !self.is_challenged
+    }
 }
 
 #[derive(Default)]
@@ -91,7 +106,7 @@ impl Update<'_> {
 impl Claims {
     /// The link is asked about each, as another host may have come while no agent listened.
     pub(super) fn recover(epochs: impl Iterator<Item = (IpAddr, u32)>) -> Self {
-        let claim = |(ip, epoch)| (ip, Claim { epoch, phase: Phase::Settled, is_contested: false });
+        let claim = |(ip, epoch)| (ip, Claim::new(epoch, Phase::Settled));
         let own: BTreeMap<_, _> = epochs.map(claim).collect();
         let inquiries = own.keys().map(|ip| (*ip, Inquiry::default())).collect();
         Self { own, inquiries, ..Self::default() }
@@ -183,7 +198,7 @@ impl Claims {
                     && peer.reachability.is_only_on_link()
                     && inquiry.answers >= patience
             });
-            claim.is_contested |= inquiry.holder.is_some();
+            claim.is_challenged = inquiry.holder.is_some();
             if view.has_blocked_peer || !inquiry.is_free {
                 self.inquiries.insert(address, inquiry);
             }
@@ -211,7 +226,7 @@ impl Claims {
         }
         let epoch = if view.has_majority || is_handed_over { self.next_epoch() } else { UNPROVEN };
         let phase = if view.rivals.all.is_empty() { Phase::Settled } else { Phase::Asking };
-        self.own.insert(address, Claim { epoch, phase, is_contested: false });
+        self.own.insert(address, Claim::new(epoch, phase));
     }
 
     /// An epoch above those heard of. The clock also puts it above those of a node that died before

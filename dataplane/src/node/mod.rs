@@ -234,6 +234,7 @@ impl Node {
             if has_lapsed {
                 self.addresses.restore()?;
             }
+            self.hear_links()?;
             self.addresses.announce_again();
             self.listeners.collect_garbage()?;
             self.paths.follow_remaps()?;

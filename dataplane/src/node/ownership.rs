@@ -52,6 +52,7 @@ impl Node {
         let hosts = self.wiring.hear_links();
         for (address, mac) in &hosts {
             self.claims.hear(*address, *mac);
+            self.addresses.stop_repeating(*address);
         }
         self.peers.hear_on_link(&hosts).map(|()| hosts)
     }
@@ -97,11 +98,9 @@ impl Node {
                 Cause::Return,
             );
         }
-        // Clients may have heard a rival last: while it claims, when it has just given up, and when
-        // it has come back and given up before this node could hear its claim.
-        let was_contested = |ip| before.get(ip).is_some_and(|claim| claim.is_contested);
+        // A peer that has come back may have announced and given up before this node could hear it.
         for (ip, claim) in after {
-            if !returners.is_empty() || claim.is_contested != was_contested(ip) {
+            if !returners.is_empty() || before.get(ip).is_some_and(|it| claim.has_outlasted(it)) {
                 self.addresses.announce_anew(*ip);
             }
         }

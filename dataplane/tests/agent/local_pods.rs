@@ -46,7 +46,7 @@ fn a_policy_that_denies_all_holds_for_every_client_in_both_modes() {
             let [v4, v6] = Family::BOTH.map(|family| pod.ip(family));
             node.sh(&format!(
                 "sysctl -qw net.ipv4.icmp_ratelimit=0 net.ipv4.icmp_ratemask=0 net.ipv6.icmp.ratemask=
-                 nft 'table inet policy {{ chain forward {{
+                 nft 'table inet pods {{ chain forward {{
                    type filter hook forward priority 0
                    ct state established,related accept
                    oifname blixt0 meta mark set 1
@@ -67,7 +67,7 @@ fn a_policy_that_denies_all_holds_for_every_client_in_both_modes() {
 fn a_rule_for_blixts_source_admits_nat_flows_and_the_pod_sees_the_node() {
     let lab = Lab::serving();
     let node = &lab.network.nodes[0];
-    node.sh("nft 'table inet policy { chain forward {
+    node.sh("nft 'table inet pods { chain forward {
                type filter hook forward priority 0
                ct state established,related accept
                ip saddr 169.254.98.74 accept; ip6 saddr fd62:6c69:7874::1 accept

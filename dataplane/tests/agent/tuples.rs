@@ -30,12 +30,12 @@ fn add_node_port(lab: &Lab, pod: &Host, ports: &str) {
         "nft 'table inet proxy {{
            chain in {{
              type nat hook prerouting priority dstnat
-             meta nfproto ipv4 meta l4proto {{ tcp, udp }} th dport {NODE_PORT} meta mark set 1 dnat ip to {v4}
-             meta nfproto ipv6 meta l4proto {{ tcp, udp }} th dport {NODE_PORT} meta mark set 1 dnat ip6 to {v6}
+             meta nfproto ipv4 meta l4proto {{ tcp, udp }} th dport {NODE_PORT} dnat ip to {v4}
+             meta nfproto ipv6 meta l4proto {{ tcp, udp }} th dport {NODE_PORT} dnat ip6 to {v6}
            }}
            chain out {{
              type nat hook postrouting priority srcnat
-             meta mark 1 meta l4proto {{ tcp, udp }} masquerade to :{ports} fully-random
+             ct status dnat meta l4proto {{ tcp, udp }} masquerade to :{ports} fully-random
            }}
          }}'"
     ));
@@ -44,8 +44,9 @@ fn add_node_port(lab: &Lab, pod: &Host, ports: &str) {
 /// Opens so many connections of each kind, and notes who answers each.
 fn open(client: &Host, each: usize, to: impl Fn(Family) -> SocketAddr) -> Vec<(Reply, Connection)> {
     let open = |(protocol, family)| {
-        let connection = client.connect(protocol, to(family)).unwrap();
-        (connection.ask().unwrap(), connection)
+        let case = format!("{protocol} {}", to(family));
+        let connection = client.connect(protocol, to(family)).expect(&case);
+        (connection.ask().expect(&case), connection)
     };
     kinds().flat_map(|kind| vec![kind; each]).map(open).collect()
 }

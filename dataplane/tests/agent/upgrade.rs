@@ -1,4 +1,4 @@
-//! Upgrading from the released agent, which `make test-upgrade` builds and names in `BLIXT_RELEASED_AGENT`.
+//! Upgrading from the released agent, which `make test-upgrade` builds in the folder `BLIXT_RELEASED`.
 
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
@@ -33,10 +33,10 @@ const VIPS: [u8; 2] = [0, 1];
 
 /// A fleet of released agents, and the new agent's executable.
 fn released(shape: Shape, arguments: &[&str]) -> (Fleet<3>, PathBuf, Config) {
-    let program = env::var_os("BLIXT_RELEASED_AGENT").expect("run `make test-upgrade`");
+    let folder = env::var_os("BLIXT_RELEASED").expect("run `make test-upgrade`");
     let fleet = Fleet::on(Network::build(shape), |network, node, _| {
         let mut agent = Agent::new(&network.nodes[node]);
-        agent.program = program.clone().into();
+        agent.program = Path::new(&folder).join("blixt-dataplane");
         agent.restart(arguments);
         assert!(agent.pins_from_outside().join("v1").exists());
         agent

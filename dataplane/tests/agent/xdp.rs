@@ -16,7 +16,6 @@ mod restarts;
 mod setup;
 mod short_way;
 mod surroundings;
-#[expect(dead_code, reason = "the packet tables use the rest")]
 mod test_run;
 mod tuples;
 
