@@ -134,6 +134,24 @@ spec:
                   - type
                   type: object
                 type: array
+              conflicts:
+                description: |-
+                  Its addresses that another host on the link has answered for, which Blixt does not take. At
+                  most 100 are listed.
+                items:
+                  description: An address that another host has.
+                  properties:
+                    address:
+                      description: The address.
+                      type: string
+                    mac:
+                      description: The host's MAC address.
+                      type: string
+                  required:
+                  - address
+                  - mac
+                  type: object
+                type: array
               friendlyDescription:
                 default: ''
                 description: The state, in one short line.

@@ -49,7 +49,8 @@ impl Reachability {
     pub(super) fn count_round(&mut self, has_witness: bool) -> Due {
         self.silent = self.silent.saturating_add(1);
         self.unrelayed = self.unrelayed.saturating_add(1);
-        let is_due = self.silent > DOUBT && (self.is_unsettled() || self.silent % LEISURE == 0);
+        let is_due =
+            self.silent > DOUBT && (self.is_unsettled() || self.silent.is_multiple_of(LEISURE));
         self.off_link = self.off_link.saturating_add(is_due.into());
         let count = |rounds: u32, goes_on| if goes_on { rounds.saturating_add(1) } else { 0 };
         self.blocked = count(self.blocked, self.is_only_on_link());
@@ -128,8 +129,11 @@ mod tests {
 
     #[test]
     fn a_peer_is_not_dead_if_a_relay_reaches_it_or_this_node_is_cut_off() {
-        let relayed =
-            after(500, true, |peer, due| due.relays.then(|| peer.hear_relayed()).unwrap_or(()));
+        let relayed = after(500, true, |peer, due| {
+            if due.relays {
+                peer.hear_relayed();
+            }
+        });
         for peer in [relayed, after(500, false, |_, _| {})] {
             assert_eq!((peer.flags(), peer.is_blocked()), (Peer::DOWN | Peer::UNREACHABLE, false));
         }

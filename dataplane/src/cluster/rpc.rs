@@ -29,7 +29,7 @@ const BATCH: usize = 10_000;
 
 /// A connection to another node.
 pub(crate) struct Client {
-    client: HandoverClient<Channel>,
+    service: HandoverClient<Channel>,
     key: Key,
     node: u64,
 }
@@ -44,7 +44,7 @@ impl Client {
         let endpoint =
             Endpoint::from_shared(format!("http://{}", SocketAddr::new(address, HEALTH_PORT)))?;
         let channel = endpoint.local_address(Some(own)).connect().await?;
-        Ok(Self { client: HandoverClient::new(channel), key, node })
+        Ok(Self { service: HandoverClient::new(channel), key, node })
     }
 
     /// Hands `take` each flow to these addresses that the node holds, or only its established TCP.
@@ -58,7 +58,7 @@ impl Client {
         let addresses = addresses.iter().map(|ip| bytes_of((*ip).into())).collect();
         let request =
             sign(&self.key, LIST, &FlowsWanted { addresses, nonce, node, only_connections });
-        let mut answers = self.client.list_held_flows(request).await?.into_inner();
+        let mut answers = self.service.list_held_flows(request).await?.into_inner();
         while let Some(answer) = answers.message().await? {
             let held: HeldFlows = verify(&self.key, LISTED, &answer).context("a forged answer")?;
             ensure!((held.nonce, held.node) == (nonce, node), "an answer to another question");
@@ -76,7 +76,7 @@ impl Client {
         let mut silences = Vec::new();
         for batch in clients.chunks(BATCH) {
             let (nonce, request) = self.request(CHECK, batch.iter().map(|it| (*it, 0)));
-            let answer = self.client.check_flows(request).await?.into_inner();
+            let answer = self.service.check_flows(request).await?.into_inner();
             let answer: FlowSilences =
                 verify(&self.key, SILENCES, &answer).context("a forged answer")?;
             let is_ours = (answer.nonce, answer.silences.len()) == (nonce, batch.len());
@@ -90,7 +90,7 @@ impl Client {
     pub(crate) async fn extend(&mut self, flows: &[(Tuple, u32)]) -> anyhow::Result<()> {
         for batch in flows.chunks(BATCH) {
             let (_, request) = self.request(EXTEND, batch.iter().copied());
-            self.client.extend_conntrack(request).await?;
+            self.service.extend_conntrack(request).await?;
         }
         Ok(())
     }

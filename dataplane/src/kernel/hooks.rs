@@ -35,7 +35,7 @@ pub(crate) struct Filter {
 
 impl Filter {
     /// Its handle, if it is ours.
-    fn ours(&self) -> Option<u16> {
+    fn ours(self) -> Option<u16> {
         HANDLES.into_iter().find(|it| (PRIORITY, u32::from(*it)) == (self.priority, self.handle))
     }
 }
@@ -212,7 +212,7 @@ impl Hooks {
     pub(crate) fn move_to_front(&mut self, hook: Hook, filters: &[Filter]) -> anyhow::Result<()> {
         let program = self.attached[&hook];
         if !self.is_tcx {
-            let old = filters.iter().find_map(Filter::ours);
+            let old = filters.iter().copied().find_map(Filter::ours);
             let new = HANDLES[usize::from(old == Some(HANDLES[0]))];
             hook.remove_filter(new);
             add_filter(self.programs.get(program), hook, new)?;

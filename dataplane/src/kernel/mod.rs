@@ -46,7 +46,7 @@ pub struct Programs {
     /// Has the maps and the XDP program.
     object: Ebpf,
     loader: Loader,
-    loaded: BTreeMap<Program, SchedClassifier>,
+    tc: BTreeMap<Program, SchedClassifier>,
     /// Second copies, for when a program has to move within a chain.
     spares: BTreeMap<Program, SchedClassifier>,
 }
@@ -66,13 +66,13 @@ impl Programs {
         let object = loader.load(PROGRAMS).context("cannot create the maps")?;
         let maps = Maps::open(&pins.maps())?;
         let loader = Loader::new(&object, pins.links().join("program"))?;
-        let loaded = Program::ALL.into_iter().zip(loader.load(&Program::ALL)?).collect();
-        Ok((Self { object, loader, loaded, spares: BTreeMap::new() }, maps))
+        let tc = Program::ALL.into_iter().zip(loader.load(&Program::ALL)?).collect();
+        Ok((Self { object, loader, tc, spares: BTreeMap::new() }, maps))
     }
 
     /// One of the programs.
     pub fn get(&mut self, program: Program) -> &mut SchedClassifier {
-        self.loaded.get_mut(&program).expect("every program is loaded")
+        self.tc.get_mut(&program).expect("every program is loaded")
     }
 
     /// A second copy of a program, which is loaded at first need.
@@ -85,7 +85,7 @@ impl Programs {
 
     /// The kernel's ids of the copies of a program, the spare last.
     fn ids(&self, program: Program) -> anyhow::Result<Vec<u32>> {
-        let copies = self.loaded.get(&program).into_iter().chain(self.spares.get(&program));
+        let copies = self.tc.get(&program).into_iter().chain(self.spares.get(&program));
         copies.map(|copy| Ok(copy.info()?.id())).collect()
     }
 

@@ -54,7 +54,7 @@ impl Claim {
 
     /// Whether clients may have heard another host last, which has lost or gone since `before`. One
     /// that is only heard on the link may be a peer that has won, so it is not talked over.
-    pub(super) fn has_outlasted(&self, before: &Self) -> bool {
+    pub(super) fn has_outlasted(self, before: Self) -> bool {
         self.is_contested != before.is_contested || before.is_challenged && !self.is_challenged
     }
 }

@@ -100,7 +100,7 @@ impl Node {
         }
         // A peer that has come back may have announced and given up before this node could hear it.
         for (ip, claim) in after {
-            if !returners.is_empty() || before.get(ip).is_some_and(|it| claim.has_outlasted(it)) {
+            if !returners.is_empty() || before.get(ip).is_some_and(|it| claim.has_outlasted(*it)) {
                 self.addresses.announce_anew(*ip);
             }
         }

@@ -85,7 +85,9 @@ fn a_rule_for_blixts_source_admits_nat_flows_and_the_pod_sees_the_node() {
 fn a_new_flow_does_not_inherit_the_verdict_on_an_old_one() {
     let lab = Lab::new(Shape::Routed, &["--nat-ports", "2000-2000"]);
     let mut listeners = crate::setup::to(0, &[&lab.pods[0]]);
-    listeners.iter_mut().for_each(|it| it.policy.idle_timeout_seconds = Some(1));
+    for listener in &mut listeners {
+        listener.policy.idle_timeout_seconds = Some(1);
+    }
     lab.agent.serve(listeners);
     let (address, maps) = (Family::V4.vip(0, PORT), lab.maps());
     lab.network.client.ask(Udp, address).unwrap();

@@ -125,7 +125,9 @@ fn blocking_probes_later_moves_nothing_and_cuts_no_flow() {
     for direction in ["", "oifname node1", "iifname node1"] {
         let fleet = serving::<2>(Direct);
         let flows = open(&fleet.network.client, 5);
-        flows.iter().for_each(|(_, connection)| drop(connection.ask().unwrap()));
+        for (_, connection) in &flows {
+            connection.ask().unwrap();
+        }
         block_probes(&fleet.network, direction);
         wait_until("a node says so", || fleet.agents.iter().any(|it| it.status().peers[0].blocked));
         assert_eq!(addresses().map(|ip| fleet.announcers(ip)), [[0], [0]]);

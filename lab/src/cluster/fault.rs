@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::ensure;
 
-use super::{Cluster, Kind, Object, init, output};
+use super::{Cluster, Kind, NODES, Object, init, output};
 use crate::eventually;
 
 /// The API server's port.
@@ -74,23 +74,48 @@ impl Cluster {
 
     /// Kills the API server. The one that replaces it has none of its watches.
     pub fn kill_api_server(&self) -> Fault<'_> {
-        let pid = self.call(&["on", "cp", "pgrep", "-x", "kube-apiserver"]).trim().to_owned();
-        let process = format!("{}/root/proc/{pid}", init(&self.state, "cp"));
-        let words = fs::read_to_string(format!("{process}/cmdline")).expect("it runs");
-        self.signal("cp", &pid, "KILL");
+        let words = self.kill_daemon("cp", "kube-apiserver");
         Fault::until(move || {
-            let log = self.state.join("log/cp-kube-apiserver.log");
-            let log = fs::File::options().append(true).open(log).expect("its log");
-            let mut start = self.on("cp", "setsid");
-            start.arg("-f").args(words.split_terminator('\0')).current_dir(&self.state);
-            let started = start.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).status();
-            assert!(started.expect("it can be started").success());
+            self.start_daemon("cp", "kube-apiserver", &words);
             eventually("the API server is ready", || {
                 let said = output(self.on("cp", "kubectl").args(["get", "--raw", "/readyz"]))?;
                 ensure!(said == "ok", "{said}");
                 Ok(())
             });
         })
+    }
+
+    /// Gives a node another IPv4 address for good, and tells its kubelet and the routes to its pods.
+    pub fn readdress(&self, node: &str, old: &str, new: &str) {
+        let words = self.kill_daemon(node, "kubelet");
+        self.network(node).sh(&format!(
+            "sysctl -qw net.ipv4.conf.eth0.promote_secondaries=1
+             ip address add {new}/16 dev eth0; ip address del {old}/16 dev eth0"
+        ));
+        for host in NODES.into_iter().chain(["cp"]) {
+            let each_route = format!("ip route show via {old} | while read -r pods _");
+            self.network(host)
+                .sh(&format!("{each_route}; do ip route replace $pods via {new}; done"));
+        }
+        self.start_daemon(node, "kubelet", &words.replace(old, new));
+    }
+
+    /// Returns its command line.
+    fn kill_daemon(&self, host: &str, name: &str) -> String {
+        let pid = self.call(&["on", host, "pgrep", "-x", name]).trim().to_owned();
+        let process = format!("{}/root/proc/{pid}", init(&self.state, host));
+        let words = fs::read_to_string(format!("{process}/cmdline")).expect("it runs");
+        self.signal(host, &pid, "KILL");
+        words
+    }
+
+    fn start_daemon(&self, host: &str, name: &str, words: &str) {
+        let log = self.state.join(format!("log/{host}-{name}.log"));
+        let log = fs::File::options().append(true).open(log).expect("its log");
+        let mut start = self.on(host, "setsid");
+        start.arg("-f").args(words.split_terminator('\0')).current_dir(&self.state);
+        let started = start.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).status();
+        assert!(started.expect("it can be started").success());
     }
 
     /// Stops a pod's process in its tracks.

@@ -8,7 +8,7 @@ use std::{
 use anyhow::ensure;
 use blixt_lab::{
     cluster::{
-        Cluster, Kind, Object, Tenant,
+        Client, Cluster, Kind, Object, Tenant,
         manifest::{PORT, gateway, routes},
     },
     eventually,
@@ -60,6 +60,9 @@ fn an_address_is_borrowed_and_kept_when_a_pool_appears() {
         ensure!(slices.iter().any(|slice| !slice.items("/endpoints").is_empty()), "{slices:?}");
         Ok(())
     });
+
+    // A node needs nothing of the provider, as the one that announces the address would get nothing.
+    Client::new(cluster.network("node1")).await_pods(address, &pods);
 
     // Drawing traffic to a node is the provider's job.
     client.reaches_nothing(address).unwrap();

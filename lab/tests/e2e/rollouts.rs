@@ -78,7 +78,7 @@ fn a_terminating_pod_keeps_its_connections_and_gets_new_ones_only_as_a_last_reso
 }
 
 #[test]
-fn an_unready_pod_keeps_its_connections_and_gets_no_new_ones() {
+fn an_unready_pod_keeps_its_connections_and_loses_its_udp_flows() {
     let cluster = Cluster::shared();
     let (tenant, client) = (cluster.tenant(), cluster.client());
     let gate = "example.test/open";
@@ -99,9 +99,15 @@ fn an_unready_pod_keeps_its_connections_and_gets_no_new_ones() {
     }
     let (pods, address) = (tenant.await_pods("echo", 2), tenant.await_address("edge"));
     let mut flow = connect_to(&client, address, &pods[0]);
+    let mut sender = eventually("a UDP flow reaches that pod", || {
+        let mut flow = client.open(blixt_proto::model::Protocol::Udp, (address, PORT))?;
+        ensure!(flow.ask()? == pods[0]);
+        Ok(flow)
+    });
 
     set_gate(&pods[0], "False");
     client.await_pods(address, &pods[1..]);
+    assert_eq!(sender.ask().unwrap(), pods[1]);
     assert_eq!(flow.ask().unwrap(), pods[0]);
 
     set_gate(&pods[0], "True");

@@ -61,7 +61,7 @@ enum Benchmark {
     Flows,
     /// The programs' time on packets that are not Blixt's.
     Foreign,
-    /// TCP connections a second.
+    /// TCP connections a second, without and with TIME-WAIT.
     Connections,
     /// TCP round trips a second, and their latency.
     RoundTrips,

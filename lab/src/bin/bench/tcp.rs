@@ -49,6 +49,21 @@ pub(crate) fn connections(report: &mut Report, plan: &Plan) -> Result<()> {
     rates.draw(report, "TCP connections a second", 0);
     rates.judge(report, "TCP connections", [BlixtTc, KubeProxy], 1.15);
     rates.judge(report, "TCP connections", [BlixtTc, Haproxy], 2.5);
+    connections_with_time_wait(report, plan)
+}
+
+fn connections_with_time_wait(report: &mut Report, plan: &Plan) -> Result<()> {
+    let mut paths = start(plan)?;
+    for path in &paths {
+        path.site.backend.sh("sysctl -qw net.ipv4.tcp_max_tw_buckets=262144");
+    }
+    let [rates] = compare(&mut paths, short_rounds(plan), |path| {
+        Ok([exchange::connections(&path.site, &path.destinations)?])
+    })?;
+    rates.record(report, "tcp_connections_with_time_wait_per_s", 0)?;
+    let caption = "The same, and the server keeps each closed connection in TIME-WAIT.";
+    let table = table(&rates, "Connections a second", 0, KubeProxy);
+    report.section("TCP connections with TIME-WAIT", caption, &table);
     Ok(())
 }
 
