@@ -15,6 +15,7 @@ use blixt_ebpf::{
     sieve::Bit,
     ticket::Tallies,
 };
+use bytemuck::Zeroable;
 
 use crate::{
     forward,
@@ -110,7 +111,7 @@ impl Glance {
 }
 
 #[inline(always)]
-fn may_hold(sieve: &Map<u32, u64>, address: Addr) -> bool {
+pub(crate) fn may_hold(sieve: &Map<u32, u64>, address: Addr) -> bool {
     let bit = Bit::of(address);
     sieve.get(&bit.word()).is_some_and(|word| word & bit.mask() != 0)
 }
@@ -128,10 +129,19 @@ fn serve_ip<F: Frame, I: Ip>(frame: F, front: Front, takes: Takes) -> Option<Act
     (action != Action::Pass || !is_in_doubt).then_some(action)
 }
 
+/// Reads a plain packet. For IPv4 that is into `room`, which LLVM keeps in registers where it can. For
+/// IPv6 that would take too much of the stack.
+#[inline(always)]
+fn parse<I: Ip>(frame: impl Frame, room: &mut Packet) -> Option<&mut Packet> {
+    let packet =
+        if size_of::<I>() == size_of::<Ipv4>() { room } else { &mut SCRATCH.get()?.packet };
+    packet.parse_plain::<I>(frame).map(|()| packet)
+}
+
 #[inline(never)]
 fn to_backend<F: Frame, I: Ip>(frame: F) -> Option<Action> {
-    let packet = &mut SCRATCH.get()?.packet;
-    packet.parse_plain::<I>(frame)?;
+    let mut room = Packet::zeroed();
+    let packet = parse::<I>(frame, &mut room)?;
     // The long way tells the agent that such an address is in use.
     if may_hold(&UNPROVEN, packet.tuple.destination) {
         return None;
@@ -191,8 +201,8 @@ fn to_peer<I: Ip>(
 /// Passes a packet that is no reply.
 #[inline(never)]
 fn to_client<F: Frame, I: Ip>(frame: F) -> Option<Action> {
-    let packet = &mut SCRATCH.get()?.packet;
-    packet.parse_plain::<I>(frame)?;
+    let mut room = Packet::zeroed();
+    let packet = parse::<I>(frame, &mut room)?;
     let Some(client) = REPLIES.get(&packet.tuple) else { return Some(Action::Pass) };
     let now = kernel::now();
     let flow = reply::known(packet, client, Forwarding::NAT, now)?;

@@ -48,6 +48,9 @@ pub(crate) static BACKENDS: Map<u64, Backend> = Map::new(HASH, 1, ON_DEMAND);
 pub(crate) static PEERS: Map<u64, Peer> = Map::new(HASH, 1, ON_DEMAND);
 #[map]
 pub(crate) static PEER_MACS: Map<Mac, u64> = Map::new(HASH, 1, ON_DEMAND);
+/// Zero while no peer is down, which spares a known flow the look at its own.
+#[map]
+pub(crate) static ANY_PEER_DOWN: Map<u32, u32> = Map::new(ARRAY, 1, 0);
 #[map]
 pub(crate) static PAGES: Map<u32, Page> = Map::new(ARRAY, 1, 0);
 
@@ -88,6 +91,10 @@ pub(crate) static UNPROVEN: Map<u32, u64> = Map::derived(ARRAY, sieve::WORDS);
 #[map]
 pub(crate) static ENDPOINTS: Map<u32, u64> = Map::derived(ARRAY, sieve::WORDS);
 #[map]
+pub(crate) static NAT_SOURCES: Map<u32, u64> = Map::derived(ARRAY, sieve::WORDS);
+#[map]
+pub(crate) static REMAP_BUDGET: Map<u32, Budget> = Map::derived(ARRAY, 1);
+#[map]
 pub(crate) static GENERATIONS: Map<u32, u32> = Map::derived(ARRAY, ticket::GENERATIONS);
 #[map]
 pub(crate) static ROUTE_SLOTS: Map<Route, u16> = Map::derived(HASH, ticket::ROUTES);
@@ -97,7 +104,7 @@ pub(crate) static ROUTES: Map<u32, Route> = Map::derived(ARRAY, ticket::ROUTES);
 #[map]
 pub(crate) static OUTLETS: Map<u32, [u32; 2]> = Map::derived(DEVMAP_HASH, 1024);
 #[map]
-pub(crate) static NEXT_HOPS: Map<u32, NextHop> = Map::derived(PERCPU_ARRAY, NextHop::SLOTS);
+pub(crate) static NEXT_HOPS: Map<u32, NextHop> = Map::derived(PERCPU_ARRAY, 2 * NextHop::SLOTS);
 #[map]
 pub(crate) static UPLINKS: Map<u32, Uplink> = Map::derived(HASH, 4096);
 #[map]

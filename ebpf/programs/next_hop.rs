@@ -1,4 +1,5 @@
-//! The Ethernet addresses of next hops, for XDP. tc leaves them to the kernel.
+//! A cache of the Ethernet addresses of next hops. Without one, XDP leaves a packet to tc, and tc leaves
+//! the addresses to the kernel.
 
 use blixt_ebpf::{Addr, Mac, Tick, ticket::Route};
 use bytemuck::{Pod, Zeroable};
@@ -9,8 +10,12 @@ use crate::{
 };
 
 /// The kernel checks only on neighbours that it sends to itself. So after this many seconds, one
-/// packet goes by tc.
+/// packet is left to it.
 const UNCHECKED_SECONDS: u32 = 5;
+
+/// Where each hook's slots start. They have their own, so that tc passes on what XDP has left to it.
+pub(crate) const XDP: u32 = 0;
+pub(crate) const TC: u32 = NextHop::SLOTS;
 
 /// The value in `NEXT_HOPS`: what the kernel last told one CPU. It holds for a tick.
 #[repr(C)]
@@ -19,14 +24,14 @@ pub(crate) struct NextHop {
     address: Addr,
     ifindex: u32,
     asked: Tick,
-    /// When a packet is next to go by tc.
+    /// When a packet is next to be left to the kernel.
     check: Tick,
     /// The destination and source; zero if the kernel did not know.
     macs: [Mac; 2],
 }
 
 impl NextHop {
-    /// Where two next hops meet in one slot, the first of each tick has it, and the other goes by tc.
+    /// Where two next hops meet in one slot, the first of each tick has it, and the other does without.
     pub(crate) const SLOTS: u32 = 1024;
 }
 
@@ -34,11 +39,12 @@ impl NextHop {
 #[inline(always)]
 pub(crate) fn macs(
     context: Context,
+    hook: u32,
     (number, route): (u16, &Route),
     destination: &Addr,
     now: Tick,
 ) -> Option<[Mac; 2]> {
-    let slot = NEXT_HOPS.get_mut(&(u32::from(number) % NextHop::SLOTS))?;
+    let slot = NEXT_HOPS.get_mut(&(hook + u32::from(number) % NextHop::SLOTS))?;
     if slot.asked != now {
         ask(context, route, destination, slot);
         slot.asked = now;

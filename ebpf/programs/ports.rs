@@ -19,9 +19,11 @@ use crate::{
 
 /// Ports tried for one flow. With 25,000 of the default ports taken, all fail once in 10^8 flows.
 const PROBES: u32 = 128;
-/// Ports are short after this many. Then none rests, and a flow that is over or answered makes way.
+/// Ports are short after this many. Then none rests, and a flow that is spent makes way.
 const SHORT: u32 = 32;
-/// After this many, other flows have nearly every port, and any that is not in use makes way.
+/// After this many, flows have nearly every port, and one that is closed or answered makes way at once.
+const CROWDED: u32 = 64;
+/// After this many, any flow makes way that is not in use.
 const SCARCE: u32 = 96;
 /// Seconds in which a backend may still answer a datagram.
 const ANSWER_SECONDS: u32 = 30;
@@ -80,13 +82,19 @@ impl Search {
         }
         let Some(flow) = self.flow_of(holder) else {
             // Another CPU is about to add the flow, or else it was lost in a race with the sweeper.
-            return REMAPS.get(&self.victim).is_none() && REPLIES.remove(&self.reply);
+            return probe >= SCARCE
+                && REMAPS.get(&self.victim).is_none()
+                && REPLIES.remove(&self.reply);
         };
+        let is_tcp = self.reply.protocol == TCP;
         let answer_due = flow.from_client.seen.after(ANSWER_SECONDS);
         let may_be_answered = flow.awaits_answer() && self.now.is_before(answer_due);
-        let is_over = flow.state() != State::Established || flow.is_expired(self.now);
+        let state = flow.state();
+        let is_over = flow.is_spent(self.now)
+            || probe >= CROWDED && (state == State::Closed || state == State::Answered && !is_tcp);
         let yields = is_over && !may_be_answered
-            || probe >= SCARCE && (is_over || flow.is_settled(self.now));
+            || probe >= SCARCE
+                && (is_over || state != State::Established || flow.is_settled(self.now));
         if yields && may_be_answered {
             self.quarantine = answer_due;
         }

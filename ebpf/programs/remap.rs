@@ -10,10 +10,10 @@ use blixt_ebpf::{
 };
 
 use crate::{
-    Verdict,
+    Verdict, express,
     frame::Frame,
     kernel,
-    maps::{self, FLOWS, REMAPS, REPLIES, SCRATCH},
+    maps::{self, FLOWS, NAT_SOURCES, REMAP_BUDGET, REMAPS, REPLIES, SCRATCH},
     packet::{Kind, Packet},
     ports::{self, Search},
     rewrite::rewrite,
@@ -37,6 +37,7 @@ pub(crate) fn apply(skb: Skb, packet: &Packet, forwarding: Forwarding) -> Verdic
         let is_taken = opens && is_taken(&search.reply, forwarding, now);
         let is_resting = packet.tcp().is_some_and(Segment::opens)
             && forwarding == Forwarding::NAT
+            && !is_taken
             && is_resting(&search.reply, now);
         let is_moved = (is_taken || is_resting) && open(skb, packet, search, forwarding);
         if is_taken && !is_moved {
@@ -74,12 +75,17 @@ fn is_taken(reply: &Tuple, forwarding: Forwarding, now: Tick) -> bool {
     })
 }
 
-/// Whether the backend may have a flow with these replies in TIME-WAIT.
+/// Whether the backend may have a flow with these replies in TIME-WAIT. A SYN mostly gets past that
+/// anyway, so only as many are remapped as leave room for those that must be.
 #[inline(always)]
 fn is_resting(reply: &Tuple, now: Tick) -> bool {
+    const PER_TICK: u32 = 10;
     let port = reply.destination_port.get();
     maps::settings().is_ok_and(|it| port.wrapping_sub(it.first_nat_port) < it.nat_ports)
+        && express::may_be_endpoint(reply.source)
+        && express::may_hold(&NAT_SOURCES, reply.destination)
         && ports::rests(reply, now)
+        && REMAP_BUDGET.get_mut(&0).is_some_and(|budget| budget.take(now, PER_TICK))
 }
 
 #[inline(always)]

@@ -15,7 +15,7 @@ use crate::{
     forward,
     frame::Frame,
     kernel,
-    maps::{BACKENDS, COUNTERS, FLOWS, LISTENERS, PEERS},
+    maps::{ANY_PEER_DOWN, BACKENDS, COUNTERS, FLOWS, LISTENERS, PEERS},
     packet::{Kind, Packet},
     report, respond,
     skb::Skb,
@@ -104,6 +104,9 @@ pub(crate) fn continues(
     }
     if flow.is_handed() {
         return direct::can_hand(frame, packet, flow, node);
+    }
+    if ANY_PEER_DOWN.get(&0) == Some(&0) {
+        return true;
     }
     // What the backend's node must have come to for the flow to leave it. One that has had no answer
     // has nothing to lose. UDP can go on elsewhere, while TCP can only wait or be reset.

@@ -27,6 +27,7 @@ use bytemuck::Pod;
 use crate::{
     frame::{Action, Change, Exit, Frame, Front},
     kernel::field,
+    next_hop,
     packet::Packet,
     route,
 };
@@ -112,10 +113,14 @@ impl Frame for Skb {
     }
 
     #[inline(always)]
-    fn aim_along(self, (_, route): (u16, &Route), _: &Addr, _: Tick) -> Option<Exit> {
+    fn aim_along(self, route: (u16, &Route), destination: &Addr, now: Tick) -> Option<Exit> {
         self.set_translated(true);
-        redirect_to(route.ifindex, route.next_hop);
-        Some(Exit { action: Action::Redirect, macs: None })
+        let macs = next_hop::macs(self.context(), next_hop::TC, route, destination, now);
+        match macs {
+            Some(_) => redirect_out(route.1.ifindex),
+            None => redirect_to(route.1.ifindex, route.1.next_hop),
+        }
+        Some(Exit { action: Action::Redirect, macs })
     }
 
     #[inline(always)]

@@ -85,7 +85,7 @@ impl Frame for Xdp {
     #[inline(always)]
     fn aim_along(self, route: (u16, &Route), destination: &Addr, now: Tick) -> Option<Exit> {
         let action = self.aim_out(route.1.ifindex)?;
-        let macs = next_hop::macs(self.0.cast(), route, destination, now)?;
+        let macs = next_hop::macs(self.0.cast(), next_hop::XDP, route, destination, now)?;
         Some(Exit { action, macs: Some(macs) })
     }
 

@@ -55,6 +55,8 @@ impl Address {
     pub const ANNOUNCED: u16 = 1 << 3;
     /// This node has just taken it over, and does not yet know where all its flows are held.
     pub const RECOVERING: u16 = 1 << 4;
+    /// It is to be exclusive once it is known that no other host has it. For the agent alone.
+    pub const TENTATIVE: u16 = 1 << 5;
 }
 
 /// The value in `UPLINKS`, whose key is another device by which an uplink's packets can arrive: a

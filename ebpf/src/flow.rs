@@ -247,10 +247,11 @@ impl Flow {
         self.timeout().saturating_sub(self.silence(now) / Tick::PER_SECOND)
     }
 
-    /// Whether it is UDP that still waits for its first answer.
+    /// Whether it is UDP that has had fewer answers than queries, as a resolver that asks two things at
+    /// once may have.
     #[inline]
     pub fn awaits_answer(&self) -> bool {
-        self.translated.protocol != TCP && self.state() == State::Opening
+        self.translated.protocol != TCP && self.from_client.packets > self.from_backend.packets
     }
 
     /// Whether it has most likely served its purpose, like a DNS query that has had its answer.

@@ -10,7 +10,7 @@
 //! COUNTERS ─ TALLIES ─ DROPS
 //! SERVED ─ ENDPOINTS ─ OUTLETS ─ NEXT_HOPS       not pinned: each agent derives its own
 //! UNPROVEN ─ GENERATIONS ─ ROUTE_SLOTS ─ ROUTES
-//! UPLINKS ─ EARLY_FRAGMENTS
+//! NAT_SOURCES ─ UPLINKS ─ EARLY_FRAGMENTS
 //! ```
 //!
 //! Every type has explicit padding, since the kernel hashes and compares keys as bytes. Addresses

@@ -3,7 +3,8 @@
 //! Most of a node's packets are not ours, and one look-up in a hash map would be most of what they
 //! cost. So the agent keeps two arrays of bits, `SERVED` and `ENDPOINTS`, in which each address in
 //! `ADDRESSES` or `BACKENDS` sets one. A clear bit rules an address out; a set one proves nothing.
-//! A third, `UNPROVEN`, has the addresses whose claims wait for a sign of use.
+//! A third, `UNPROVEN`, has the addresses whose claims wait for a sign of use, and a fourth,
+//! `NAT_SOURCES`, has the sources of the paths to backends.
 
 use crate::Addr;
 

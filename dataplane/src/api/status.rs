@@ -34,17 +34,19 @@ pub(super) async fn of(agent: &Agent) -> io::Result<v1::Status> {
             }),
         }
     }
-    let addresses = node.addresses.served().map(|(address, ifindex)| v1::AddressState {
-        address: Some((&address).into()),
-        announced_on: wiring.name_of(ifindex),
-        owner: node.owner_of(address.ip).unwrap_or_default(),
-        conflict: node
-            .claims
-            .conflicts
-            .get(&address.ip)
-            .map(ToString::to_string)
-            .unwrap_or_default(),
-    });
+    let unserved = node.addresses.unserved().map(|address| (address.clone(), 0));
+    let addresses =
+        node.addresses.served().chain(unserved).map(|(address, ifindex)| v1::AddressState {
+            address: Some((&address).into()),
+            announced_on: wiring.name_of(ifindex),
+            owner: node.owner_of(address.ip).unwrap_or_default(),
+            conflict: node
+                .claims
+                .conflicts
+                .get(&address.ip)
+                .map(ToString::to_string)
+                .unwrap_or_default(),
+        });
     let peers = node.peers.members.values().map(|member| v1::PeerState {
         peer: Some(v1::Peer {
             node: member.name.clone(),
@@ -73,6 +75,7 @@ pub(super) async fn of(agent: &Agent) -> io::Result<v1::Status> {
         attachments,
         peers,
         xdp: xdp.collect(),
+        conntrack_error: wiring.hooks.programs.conntrack_error().unwrap_or_default(),
         masquerade_error: wiring.masquerade.error().unwrap_or_default().into(),
         tables: tables(&node, &agent.options)?,
         addresses: addresses.collect(),

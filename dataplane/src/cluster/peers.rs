@@ -125,6 +125,7 @@ impl Peers {
         let mut members: BTreeMap<_, _> =
             entries.map(|(id, entry)| (id, Member::new(entry))).collect();
         let me = members.remove(&id);
+        note_any_down(&maps, &members)?;
         Ok(Self {
             maps,
             id,
@@ -284,6 +285,7 @@ impl Peers {
             }
             round.probes.push((member.address(), question(self.id, &self.key, *id, member)));
         }
+        note_any_down(&self.maps, &self.members)?;
         round.asks_gateway = relays.is_empty() && !round.neighbours.is_empty();
         self.gateway_misses = self.gateway_misses.saturating_add(round.asks_gateway.into());
         Ok(round)
@@ -351,6 +353,11 @@ fn question(asker: u64, key: &Key, answerer: u64, member: &mut Member) -> Messag
         Probe { kind: Probe::QUESTION, page, asker, answerer, nonce, ..Probe::zeroed() };
     probe.signature = probe.due_signature(key);
     Message { probe, page: Page::zeroed() }
+}
+
+/// Only a round takes a peer down, so it is soon enough there.
+fn note_any_down(maps: &Maps, members: &BTreeMap<u64, Member>) -> io::Result<()> {
+    maps.any_peer_down.set(&0, &members.values().any(|member| member.entry.is_down()).into())
 }
 
 fn write(maps: &Maps, id: u64, current: &mut Peer, new: Peer) -> io::Result<()> {

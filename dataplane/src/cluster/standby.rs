@@ -79,8 +79,8 @@ pub(crate) async fn run(agent: &Agent) -> std::convert::Infallible {
             };
             if listed {
                 *owner = Owner { connections, ..Owner::default() };
-                owner.due = Some(start + (start.elapsed() * 50).min(LONGEST_PERIOD));
             }
+            owner.due = Some(start + (start.elapsed() * 50).min(LONGEST_PERIOD));
         }
     }
 }

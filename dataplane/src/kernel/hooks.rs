@@ -146,7 +146,7 @@ pub(crate) fn detach_all(dir: &Path) -> anyhow::Result<()> {
 
 /// The programs, and where this agent has attached them.
 pub(crate) struct Hooks {
-    programs: Programs,
+    pub(crate) programs: Programs,
     dir: PathBuf,
     is_tcx: bool,
     attached: BTreeMap<Hook, Program>,

@@ -41,17 +41,23 @@ impl Kfuncs {
         let ids = Btf::parse(&btf).and_then(|btf| btf.find_functions(&kernel)).context(MISSING)?;
         Ok(Self { ids, module: Some(module) })
     }
+}
 
-    /// Turns the calls that stand in for the functions into real ones.
-    pub(super) fn link(&self, code: &mut [bpf_insn]) {
-        const CALL: u8 = 0x85;
-        for call in code.iter_mut().filter(|it| it.code == CALL && it.src_reg() == 0) {
-            let is_called = |(number, _): &(usize, &str)| usize::try_from(call.imm) == Ok(*number);
-            if let Some(index) = FUNCTIONS.iter().position(is_called) {
+/// Turns the calls that stand in for the functions into real ones. Without the functions, each
+/// returns a null pointer, as for a tuple that conntrack does not have.
+pub(super) fn link(kfuncs: Option<&Kfuncs>, code: &mut [bpf_insn]) {
+    const CALL: u8 = 0x85;
+    const MOVE_CONSTANT: u8 = 0xb7;
+    for call in code.iter_mut().filter(|it| it.code == CALL && it.src_reg() == 0) {
+        let is_called = |(number, _): &(usize, &str)| usize::try_from(call.imm) == Ok(*number);
+        match (FUNCTIONS.iter().position(is_called), kfuncs) {
+            (Some(index), Some(Kfuncs { ids, module })) => {
                 call.set_src_reg(BPF_PSEUDO_KFUNC_CALL.try_into().expect("a small constant"));
-                call.imm = self.ids[index].cast_signed();
-                call.off = self.module.as_ref().map_or(0, |_| Self::MODULE_INDEX.into());
+                call.imm = ids[index].cast_signed();
+                call.off = module.as_ref().map_or(0, |_| Kfuncs::MODULE_INDEX.into());
             }
+            (Some(_), None) => (call.code, call.imm) = (MOVE_CONSTANT, 0),
+            (None, _) => {}
         }
     }
 }

@@ -20,7 +20,7 @@ use nix::errno::Errno;
 
 use super::{
     PROGRAMS, Program,
-    kfuncs::Kfuncs,
+    kfuncs::{self, Kfuncs},
     syscall::{self, address},
 };
 
@@ -30,7 +30,7 @@ const LOG_BYTES: usize = (u32::MAX >> 4) as usize;
 const LOG_LINES: usize = 40;
 
 pub(super) struct Loader {
-    kfuncs: Kfuncs,
+    pub(super) kfuncs: anyhow::Result<Kfuncs>,
     /// Each map by its name. Their owners keep them open for as long as the agent runs.
     maps: HashMap<String, RawFd>,
     /// Where a program is pinned for a moment, which is the way to hand it to aya.
@@ -51,7 +51,7 @@ impl Loader {
             _ => Err(anyhow!("the map {name} is of an unexpected kind")),
         };
         let maps = maps.maps().map(descriptor).collect::<Result<_, _>>()?;
-        Ok(Self { kfuncs: Kfuncs::find()?, maps, pin })
+        Ok(Self { kfuncs: Kfuncs::find(), maps, pin })
     }
 
     /// Loads a new copy of each of the programs.
@@ -70,7 +70,7 @@ impl Loader {
             let name = program.name();
             let key = object.programs[name].function_key();
             let mut function = object.functions.remove(&key).expect("a program has code");
-            self.kfuncs.link(&mut function.instructions);
+            kfuncs::link(self.kfuncs.as_ref().ok(), &mut function.instructions);
             let verify = |log: &mut [u8]| self.verify(&function, &object.license, &btf, log);
             let loaded = verify(&mut []).or_else(|_| with_log(verify));
             self.adopt(&loaded.with_context(|| format!("cannot load program {name}"))?)
@@ -105,7 +105,7 @@ impl Loader {
         load.line_info = address(line_bytes.as_ptr());
         load.line_info_cnt = count(lines.len());
         load.line_info_rec_size = count(function.line_info_rec_size);
-        if let Some(module) = &self.kfuncs.module {
+        if let Ok(Kfuncs { module: Some(module), .. }) = &self.kfuncs {
             modules[usize::from(Kfuncs::MODULE_INDEX)] = module.as_raw_fd();
             load.fd_array = address(modules.as_ptr());
         }
@@ -145,4 +145,32 @@ fn load_btf(bytes: &[u8]) -> nix::Result<OwnedFd> {
     call.__bindgen_anon_7.btf_size = bytes.len().try_into().expect("programs are small");
     // SAFETY: the address comes with the length of what is there.
     unsafe { syscall::open(bpf_cmd::BPF_BTF_LOAD, &mut call) }
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::{
+        mount::{MsFlags, mount},
+        sched::{CloneFlags, unshare},
+    };
+
+    use super::*;
+    use crate::kernel::{Pins, Programs};
+
+    #[test]
+    fn the_programs_load_on_a_kernel_without_conntracks_functions() {
+        let folder = tempfile::tempdir().unwrap();
+        blixt_lab::Namespace::create().run(|| {
+            // The bpffs then ends with this thread.
+            unshare(CloneFlags::CLONE_NEWNS).unwrap();
+            let private = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
+            mount(None::<&str>, "/", None::<&str>, private, None::<&str>).unwrap();
+            let mut pins = Pins::open(&folder.path().join("bpf/blixt")).unwrap();
+            pins.prepare().unwrap();
+            let (mut programs, _maps) = Programs::load(&pins, 100).unwrap();
+            assert_eq!(programs.conntrack_error(), None);
+            programs.loader.kfuncs = Err(anyhow!("there are none"));
+            assert_eq!(programs.loader.load(&Program::ALL).unwrap().len(), Program::ALL.len());
+        });
+    }
 }

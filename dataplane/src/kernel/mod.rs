@@ -75,6 +75,11 @@ impl Programs {
         self.tc.get_mut(&program).expect("every program is loaded")
     }
 
+    /// Why the programs cannot ask conntrack which tuples it has.
+    pub(crate) fn conntrack_error(&self) -> Option<String> {
+        self.loader.kfuncs.as_ref().err().map(|error| format!("{error:#}"))
+    }
+
     /// A second copy of a program, which is loaded at first need.
     fn spare(&mut self, program: Program) -> anyhow::Result<&mut SchedClassifier> {
         Ok(match self.spares.entry(program) {
@@ -102,7 +107,7 @@ impl Programs {
     /// Takes out the maps that follow from `BACKENDS`, which start empty.
     pub(crate) fn shortcuts(&mut self) -> anyhow::Result<Shortcuts> {
         Ok(Shortcuts::new(
-            self.derived("ENDPOINTS").map(Sieve::new)?,
+            [self.derived("ENDPOINTS")?, self.derived("NAT_SOURCES")?].map(Sieve::new),
             self.derived("GENERATIONS")?,
             self.derived("ROUTES")?,
             self.derived("ROUTE_SLOTS")?,

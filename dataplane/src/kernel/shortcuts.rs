@@ -16,6 +16,7 @@ use super::{Sieve, Table};
 /// It hears of each entry of `BACKENDS` before that is written, and after it is replaced or removed.
 pub(crate) struct Shortcuts {
     endpoints: Sieve,
+    sources: Sieve,
     generations: Table<u32, u32>,
     /// The last value that any of them was given.
     generation: u32,
@@ -33,7 +34,7 @@ struct Use {
 
 impl Shortcuts {
     pub(super) fn new(
-        endpoints: Sieve,
+        [endpoints, sources]: [Sieve; 2],
         generations: Table<u32, u32>,
         routes: Table<u32, Route>,
         route_slots: Table<Route, u16>,
@@ -45,11 +46,12 @@ impl Shortcuts {
         (0..ticket::GENERATIONS).try_for_each(|index| generations.set(&index, &generation))?;
         let free = (0..=u16::MAX).take(routes.capacity() as usize).collect();
         let in_use = HashMap::new();
-        Ok(Self { endpoints, generations, generation, routes, route_slots, in_use, free })
+        Ok(Self { endpoints, sources, generations, generation, routes, route_slots, in_use, free })
     }
 
     pub(crate) fn add(&mut self, backend: &Backend) -> io::Result<()> {
         self.endpoints.insert(backend.address.into())?;
+        self.sources.insert(backend.path.source.into())?;
         let route = Route::from(backend);
         let usage = self.in_use.entry(route).or_insert(Use { backends: 0, slot: None });
         usage.backends += 1;
@@ -80,6 +82,7 @@ impl Shortcuts {
                 self.free.extend(slot);
             }
         }
+        self.sources.remove(backend.path.source.into())?;
         self.endpoints.remove(backend.address.into())
     }
 }

@@ -41,6 +41,11 @@ impl Changes {
         self.is_everything
     }
 
+    /// Whether a device has gained or lost a global address.
+    pub(crate) fn has_addresses(&self) -> bool {
+        !self.addresses.is_empty()
+    }
+
     /// Whether paths by this device and from this source may be others now, wherever they lead.
     pub(crate) fn affect(&self, ifindex: u32, source: IpAddr) -> bool {
         self.is_everything

@@ -35,24 +35,27 @@ fn message(Frontend { address, protocol }: Frontend) -> RuleMessage {
             Protocol::Tcp => IpProtocol::Tcp,
             Protocol::Udp => IpProtocol::Udp,
         }),
-        RuleAttribute::DestinationPortRange(ports),
     ];
+    // The kernel takes no range with the last port in it, so that listener's rule has every port.
+    message
+        .attributes
+        .extend((ports.end < u16::MAX).then_some(RuleAttribute::DestinationPortRange(ports)));
     message
 }
 
 /// The listener of a rule, if that is ours.
 fn frontend(message: &RuleMessage) -> Option<Frontend> {
-    let (mut ip, mut port, mut protocol) = (None, None, Protocol::Tcp);
+    let (mut ip, mut port, mut protocol) = (None, u16::MAX, Protocol::Tcp);
     for attribute in &message.attributes {
         match attribute {
             RuleAttribute::Destination(address) => ip = Some(*address),
-            RuleAttribute::DestinationPortRange(ports) => port = Some(ports.start),
+            RuleAttribute::DestinationPortRange(ports) => port = ports.start,
             RuleAttribute::IpProtocol(IpProtocol::Udp) => protocol = Protocol::Udp,
             _ => {}
         }
     }
     let is_ours = message.attributes.contains(&RuleAttribute::Table(TABLE));
-    Some(Frontend { address: SocketAddr::new(ip?, port?), protocol }).filter(|_| is_ours)
+    Some(Frontend { address: SocketAddr::new(ip?, port), protocol }).filter(|_| is_ours)
 }
 
 impl Netlink {

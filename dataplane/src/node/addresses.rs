@@ -18,7 +18,7 @@ use ipnet::IpNet;
 
 use super::{
     Listeners, Phase, Wiring,
-    claims::{Claim, Claims},
+    claims::{Claims, Standing},
     listeners,
 };
 use crate::{
@@ -133,6 +133,11 @@ impl Addresses {
         self.entries.iter().map(|(ip, entry)| (describe(*ip, entry), entry.announce_ifindex))
     }
 
+    /// Those that the control plane named, and that are not in the map.
+    pub(crate) fn unserved(&self) -> impl Iterator<Item = &Address> {
+        self.managed.values().filter(|address| !self.entries.contains_key(&address.ip))
+    }
+
     pub(super) fn count_after(&self, changes: &BTreeMap<IpAddr, Option<Address>>) -> usize {
         let replaced = changes.keys().filter(|ip| self.managed.contains_key(ip)).count();
         self.managed.len() - replaced + changes.values().flatten().count()
@@ -191,9 +196,10 @@ impl Addresses {
             addresses.extend(self.all());
         }
         for ip in addresses {
-            let entry = self.wanted(ip, listeners, claims.get(ip), wiring);
+            let entry = self.wanted(ip, listeners, claims, wiring);
             is_changed |= self.write(ip, entry)?;
-            let flags = entry.map_or(0, |entry| entry.flags & (Entry::EXCLUSIVE | Entry::MANAGED));
+            let flags = entry.filter(|entry| entry.flags & Entry::TENTATIVE == 0);
+            let flags = flags.map_or(0, |entry| entry.flags & (Entry::EXCLUSIVE | Entry::MANAGED));
             let is_by_rule = flags == Entry::MANAGED;
             let route = footing.route(ip).filter(|_| flags != 0 || HOST_SOURCES.contains(&ip));
             self.route(ip, route.map(|route| HostRoute { is_by_rule, ..route }), wiring).await;
@@ -210,14 +216,26 @@ impl Addresses {
         &self,
         ip: IpAddr,
         listeners: &Listeners,
-        claim: Option<&Claim>,
+        claims: &Claims,
         wiring: &Wiring,
     ) -> Option<Entry> {
         let flag = |is_set, flag| if is_set { flag } else { 0 };
+        let claim = claims.get(ip);
         let flags = if let Some(address) = self.managed.get(&ip) {
+            // A route into the host pair would cut this node off from a host that has the address.
+            let was_exclusive =
+                self.entries.get(&ip).is_some_and(|it| it.flags & Entry::EXCLUSIVE != 0);
+            let is_tentative = address.announce
+                && match claims.standing(ip) {
+                    Standing::Blixts => false,
+                    Standing::Unknown => !was_exclusive,
+                    Standing::Foreign => true,
+                    Standing::Stacks => return None,
+                };
             let phase = claim.map(|claim| claim.phase);
             Entry::MANAGED
-                | flag(!address.borrowed, Entry::EXCLUSIVE)
+                | flag(!address.borrowed && !is_tentative, Entry::EXCLUSIVE)
+                | flag(is_tentative, Entry::TENTATIVE)
                 | flag(address.announce, Entry::ANNOUNCED)
                 | flag(phase > Some(Phase::Asking), Entry::OWNED)
                 | flag(phase.is_some_and(|phase| phase < Phase::Settled), Entry::RECOVERING)
@@ -331,7 +349,11 @@ fn is_unproven(entry: &Entry) -> bool {
 
 fn describe(ip: IpAddr, entry: &Entry) -> Address {
     let has = |flag| entry.flags & flag != 0;
-    Address { ip, borrowed: !has(Entry::EXCLUSIVE), announce: has(Entry::ANNOUNCED) }
+    Address {
+        ip,
+        borrowed: !has(Entry::EXCLUSIVE | Entry::TENTATIVE),
+        announce: has(Entry::ANNOUNCED),
+    }
 }
 
 /// Routed like addresses, so that the replies of flows through the stack find the programs.

@@ -21,14 +21,17 @@ impl Wiring {
         missing.into_iter().try_for_each(|hook| self.hooks.attach(hook))
     }
 
-    /// The uplink on whose link a second card is.
+    /// The uplink on whose link a second card is, as a shared prefix or its answers to ARP show.
     pub(super) fn uplink_beside(&self, card: &Device) -> Option<(u32, &Device)> {
         let shares_prefix = |uplink: &Device| {
             let is_shared =
                 |own: &IpNet| uplink.addresses.iter().any(|it| it.trunc() == own.trunc());
             card.addresses.iter().any(is_shared)
         };
-        if card.addresses.is_empty() || card.mac.is_none() || self.is_uplink(card) {
+        let heard = self.second_cards.uplinks.get(&card.mac.filter(|_| !self.is_uplink(card))?);
+        if let Some(ifindex) = heard.filter(|_| card.controller.is_none()) {
+            return Some((*ifindex, self.devices.get(ifindex)?));
+        } else if card.addresses.is_empty() {
             return None;
         }
         let mut uplinks =

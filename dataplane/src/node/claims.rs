@@ -10,7 +10,7 @@ use std::{
 use blixt_ebpf::Mac;
 
 use crate::cluster::{
-    Health, Inquiry, Peers,
+    Health, Inquiry, Peers, Role,
     election::{self, Candidate, Decision, Rivals, UNPROVEN},
 };
 
@@ -59,6 +59,19 @@ impl Claim {
     }
 }
 
+/// Whose an address is, as far as this node knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Standing {
+    /// The link has yet to tell, or its owner has just gone.
+    Unknown,
+    /// A node announces it, or none could.
+    Blixts,
+    /// Another host answers for it, and no node does.
+    Foreign,
+    /// This node's uplink has it.
+    Stacks,
+}
+
 #[derive(Default)]
 pub(crate) struct Claims {
     pub(super) own: BTreeMap<IpAddr, Claim>,
@@ -72,12 +85,15 @@ pub(crate) struct Claims {
     inquiries: BTreeMap<IpAddr, Inquiry>,
     /// Those of them that a host has which is no rival in the election.
     pub(crate) conflicts: BTreeMap<IpAddr, Mac>,
+    standings: BTreeMap<IpAddr, Standing>,
 }
 
 /// What an update leaves to be done.
 pub(super) struct Outcome {
     /// The claims as they were.
     pub(super) before: BTreeMap<IpAddr, Claim>,
+    /// The addresses whose [`Standing`] has changed.
+    pub(super) moved: Vec<IpAddr>,
     /// The addresses to ask the link about.
     pub(super) questions: Vec<IpAddr>,
 }
@@ -116,6 +132,15 @@ impl Claims {
         self.own.get(&address)
     }
 
+    pub(super) fn standing(&self, address: IpAddr) -> Standing {
+        self.standings.get(&address).copied().unwrap_or(Standing::Unknown)
+    }
+
+    /// Whether a peer's claim may come at any moment, and this node should hear of it at once.
+    pub(super) fn awaits_claim(&self) -> bool {
+        self.standings.values().any(|standing| *standing == Standing::Unknown)
+    }
+
     /// Whether time alone, or a client's packet, may change something.
     pub(super) fn is_unsettled(&self) -> bool {
         !self.vacant.is_empty()
@@ -138,7 +163,7 @@ impl Claims {
     /// Decides on each address.
     pub(super) fn update(
         &mut self,
-        addresses: impl Iterator<Item = IpAddr>,
+        addresses: &[IpAddr],
         view: &View,
         is_used: impl Fn(IpAddr) -> bool,
     ) -> Outcome {
@@ -149,7 +174,7 @@ impl Claims {
         let mut update =
             Update { view, inquiries: mem::take(&mut self.inquiries), questions: Vec::new() };
         self.conflicts.clear();
-        for address in addresses {
+        for &address in addresses.iter().filter(|_| view.peers.role != Role::LeftOut) {
             if was_placed.contains(&address) || view.rivals.owner(address).is_some() {
                 self.placed.insert(address);
             }
@@ -179,7 +204,30 @@ impl Claims {
         let conflict =
             |(ip, inquiry): (&IpAddr, &Inquiry)| Some((*ip, view.stranger(*ip, inquiry)?));
         self.conflicts.extend(self.inquiries.iter().filter_map(conflict));
-        Outcome { before, questions: update.questions }
+        let standings = addresses.iter().map(|ip| (*ip, self.judge(*ip, view))).collect();
+        let old = mem::replace(&mut self.standings, standings);
+        let moved = addresses.iter().copied().filter(|ip| old.get(ip) != self.standings.get(ip));
+        Outcome { before, moved: moved.collect(), questions: update.questions }
+    }
+
+    fn judge(&self, address: IpAddr, view: &View) -> Standing {
+        let holder = self.inquiries.get(&address).and_then(|it| view.peers.with_mac(it.holder?));
+        let is_unheard = holder.is_some_and(|(_, peer)| peer.liveness.health == Health::Down);
+        let is_off_every_link = || {
+            let mut nodes = view.rivals.all.iter().chain([&view.me]);
+            !view.is_listening && !nodes.any(|node| node.stance.is_on_link(address))
+        };
+        if view.own_addresses.contains_key(&address) {
+            Standing::Stacks
+        } else if self.own.contains_key(&address) || view.rivals.owner(address).is_some() {
+            Standing::Blixts
+        } else if self.conflicts.contains_key(&address) {
+            Standing::Foreign
+        } else if is_unheard || view.peers.role == Role::LeftOut || is_off_every_link() {
+            Standing::Blixts
+        } else {
+            Standing::Unknown
+        }
     }
 
     /// Keeps a claim, unless a peer whose probes are blocked has the address too. The worse of the two

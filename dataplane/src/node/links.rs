@@ -2,11 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    mem,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
 use blixt_ebpf::Mac;
 use ipnet::IpNet;
+use rtnetlink::packet_route::link::InfoKind;
 
 use super::Wiring;
 use crate::network::{Device, Question, Route};
@@ -80,12 +82,54 @@ impl Wiring {
 
     /// The addresses that other hosts have answered for or announced since the last call. With two
     /// cards on a link, this node also hears itself.
-    pub(super) fn hear_links(&self) -> BTreeMap<IpAddr, Mac> {
+    pub(super) fn hear_links(&mut self) -> BTreeMap<IpAddr, Mac> {
         let mut hosts = self.detector.hear();
         if !hosts.is_empty() {
             let own: BTreeSet<_> = self.devices.values().filter_map(|device| device.mac).collect();
-            hosts.retain(|(_, mac)| !own.contains(mac));
+            for (address, mac) in hosts.extract_if(.., |(_, mac)| own.contains(mac)) {
+                let uplink =
+                    self.live_uplinks().find(|(_, own, it)| *own != mac && it.has(address));
+                if let Some((uplink, ..)) = uplink {
+                    self.second_cards.has_news |=
+                        self.second_cards.uplinks.insert(mac, uplink).is_none();
+                }
+            }
         }
         hosts.into_iter().collect()
     }
+
+    /// Asks the link for the node's own address now and then, if it has a card that might answer.
+    /// It is due every second, and returns whether such a card has been found since the last time.
+    pub(super) fn look_for_second_cards(&mut self) -> bool {
+        const SECONDS_BETWEEN: u32 = 5;
+        let might_answer = |device: &Device| {
+            let is_card = match &device.kind {
+                None | Some(InfoKind::Bond | InfoKind::Vlan) => true,
+                kind => *kind == Some(InfoKind::Veth) && !device.addresses.is_empty(),
+            };
+            is_card
+                && device.has_carrier
+                && device.mac.is_some()
+                && device.controller.is_none()
+                && !self.is_uplink(device)
+                && self.uplink_beside(device).is_none()
+        };
+        if self.second_cards.pause == 0 && self.devices.values().any(might_answer) {
+            self.second_cards.pause = SECONDS_BETWEEN;
+            let own: Vec<_> = self.node_addresses.iter().copied().filter(IpAddr::is_ipv4).collect();
+            own.into_iter().for_each(|address| self.probe_for(address));
+        }
+        self.second_cards.pause = self.second_cards.pause.saturating_sub(1);
+        mem::take(&mut self.second_cards.has_news)
+    }
+}
+
+/// The cards that have answered ARP for an uplink's address on its link.
+#[derive(Default)]
+pub(super) struct SecondCards {
+    /// Each card's Ethernet address, with that uplink.
+    pub(super) uplinks: BTreeMap<Mac, u32>,
+    has_news: bool,
+    /// Seconds until the link is next asked.
+    pause: u32,
 }

@@ -109,7 +109,9 @@ impl Node {
         let netlink = Netlink::connect()?;
         let devices = netlink.devices().await?;
         Wiring::check_uplinks(options, &devices)?;
-        Conntrack::load().context("the kernel has no netlink interface to conntrack")?;
+        if let Err(error) = Conntrack::load() {
+            tracing::warn!(%error, "cannot reach conntrack");
+        }
         let mut pins = Pins::open(&options.pin_dir)?;
         pins.prepare()?;
         let flow_capacity = Usage::capacity_for(options.max_flows);
@@ -139,6 +141,7 @@ impl Node {
             nat_ports: last - first + 1,
             ..maps.current_settings()?
         };
+        programs.conntrack_error().inspect(|error| tracing::warn!("{error}"));
         let uplinks = programs.uplinks()?;
         let hooks = Hooks::new(programs, pins.links(), options.attach)?;
         let listeners = Listeners::recover(Arc::clone(&maps))?;
@@ -194,7 +197,8 @@ impl Node {
             self.peers.listen_again();
         }
         // Most changes are a pod's device or route, and have no bearing on who announces what.
-        let needs_election = changes.is_everything() || self.links != links;
+        let needs_election =
+            changes.is_everything() || self.links != links || changes.has_addresses();
         self.settings.host_ifindex = self.wiring.pair.host;
         if needs_election {
             self.peers.gateway = self.wiring.gateway();
@@ -229,11 +233,7 @@ impl Node {
     /// Does what is due every second.
     pub(crate) fn tick(&mut self) -> anyhow::Result<()> {
         if !self.is_uninstalled {
-            let has_lapsed = !kernel::now().is_before(self.settings.claims_until);
             self.renew()?;
-            if has_lapsed {
-                self.addresses.restore()?;
-            }
             self.hear_links()?;
             self.addresses.announce_again();
             self.listeners.collect_garbage()?;
@@ -248,13 +248,18 @@ impl Node {
             return Ok(());
         }
         self.wiring.masquerade.repair();
+        if self.wiring.look_for_second_cards() {
+            self.attach()?;
+        }
         let chains = self.wiring.repair_chains().await;
         self.sync_xdp().context("cannot keep XDP up to date").and(chains)
     }
 
     fn renew(&mut self) -> io::Result<()> {
+        let has_lapsed = !kernel::now().is_before(self.settings.claims_until);
         self.settings.claims_until = kernel::now().after(CLAIM_SECONDS);
-        self.maps.settings.set(&0, &self.settings)
+        self.maps.settings.set(&0, &self.settings)?;
+        if has_lapsed { self.addresses.restore() } else { Ok(()) }
     }
 
     fn check(&self, edits: &Edits) -> Result<(), Refused> {

@@ -24,6 +24,7 @@ impl Node {
     pub(crate) fn has_stake(&self) -> bool {
         !self.claims.own.is_empty()
             || !self.claims.vacant.is_empty()
+            || self.claims.awaits_claim()
             || self.settings.has_served_direct != 0
     }
 
@@ -79,10 +80,9 @@ impl Node {
         let is_used = |ip: IpAddr| {
             self.maps.addresses.get(&ip.into()).ok().flatten().is_some_and(|it| it.is_used != 0)
         };
-        let may_claim = self.peers.role != Role::LeftOut;
-        let announced = self.addresses.managed().filter(|address| address.announce && may_claim);
-        let Outcome { before, questions } =
-            self.claims.update(announced.map(|it| it.ip), &view, is_used);
+        let announced = self.addresses.managed().filter(|address| address.announce);
+        let announced: Vec<_> = announced.map(|address| address.ip).collect();
+        let Outcome { before, moved, questions } = self.claims.update(&announced, &view, is_used);
 
         let after = &self.claims.own;
         let in_phase =
@@ -106,7 +106,7 @@ impl Node {
         }
         let all = before.keys().chain(after.keys());
         let changed: BTreeSet<_> =
-            all.filter(|ip| before.get(ip) != after.get(ip)).copied().collect();
+            all.filter(|ip| before.get(ip) != after.get(ip)).copied().chain(moved).collect();
         for address in questions {
             self.wiring.probe_for(address);
         }

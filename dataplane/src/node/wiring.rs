@@ -10,6 +10,7 @@ use blixt_ebpf::{
 use bytemuck::Zeroable;
 use rtnetlink::packet_route::link::InfoKind;
 
+use super::links::SecondCards;
 use crate::{
     Options,
     kernel::{Hooks, Table},
@@ -23,6 +24,7 @@ pub(crate) struct Wiring {
     pub(crate) hooks: Hooks,
     pub(crate) masquerade: Masquerade,
     pub(super) detector: Detector,
+    pub(super) second_cards: SecondCards,
     pub(super) pair: HostPair,
     /// `UPLINKS`, and what it holds.
     pub(super) uplinks: (Table<u32, Uplink>, BTreeMap<u32, Uplink>),
@@ -47,6 +49,7 @@ impl Wiring {
             hooks,
             masquerade: Masquerade::new(options.nat_ports.clone()),
             detector: Detector::default(),
+            second_cards: SecondCards::default(),
             uplinks: (uplinks, BTreeMap::new()),
             node: plan::node_id(&options.node_name),
             first_uplinks: devices,

@@ -51,7 +51,9 @@ fn an_address_that_another_host_has_is_taken_only_when_that_gives_it_up() {
     let fleet = Fleet::<2>::new(Shape::Routed);
     let config = fleet.config(fleet.to(Nat, 0, &[&fleet.pods[0]]));
     // The last two are as keepalived on a node would be.
-    for holder in [&fleet.network.router, &fleet.network.nodes[0], &fleet.network.nodes[1]] {
+    let holders: [&blixt_lab::net::Host; 3] =
+        [&fleet.network.router, &fleet.network.nodes[0], &fleet.network.nodes[1]];
+    for holder in holders {
         holder.sh(ADD);
         for agent in &fleet.agents {
             agent.configure(&config).unwrap();
@@ -62,6 +64,19 @@ fn an_address_that_another_host_has_is_taken_only_when_that_gives_it_up() {
             agent.log().matches(" announcing address").count()
                 == agent.log().matches("no longer announcing").count() * 2
         }));
+        let _server =
+            blixt_lab::net::Host::new("holder", (**holder).clone(), addresses()).serve(PORT);
+        for client in [&fleet.network.client, &fleet.network.nodes[0], &fleet.pods[1]] {
+            client.sh("ip neigh flush all");
+            for (protocol, address) in frontends(0) {
+                assert_eq!(
+                    client.ask(protocol, address).unwrap().name,
+                    "holder",
+                    "from {}",
+                    client.name
+                );
+            }
+        }
         holder.sh(REMOVE);
         wait_until("a node takes it", || {
             addresses().iter().all(|ip| fleet.announcers(*ip).len() == 1)
@@ -238,15 +253,15 @@ fn an_agent_follows_its_node_to_a_new_address() {
 
 #[test]
 fn a_second_card_on_the_owners_link_changes_nothing() {
-    for mode in [Nat, Direct] {
+    for (mode, subnet) in [(Nat, 99), (Direct, 99), (Nat, 96)] {
         let fleet = serving::<2>(mode);
         let ([owner, other], switch) = (&fleet.network.nodes, &fleet.network.switch);
         switch.sh(&format!(
             "ip link add second up master br0 type veth peer name eth1 netns {}",
             owner.path().display()
         ));
-        owner.sh("sysctl -qw net.ipv4.conf.all.rp_filter=2; ip link set eth1 up
-             ip addr add 10.99.0.21/24 dev eth1; ip addr add fd00:99::21/64 dev eth1 nodad metric 2000");
+        owner.sh(&format!("sysctl -qw net.ipv4.conf.all.rp_filter=2; ip link set eth1 up
+             ip addr add 10.{subnet}.0.21/24 dev eth1; ip addr add fd00:{subnet}::21/64 dev eth1 nodad metric 2000"));
         wait_until("it is hooked", || {
             fleet.agents[0].status().attachments.iter().any(|it| it.device == "eth1")
         });

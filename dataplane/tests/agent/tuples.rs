@@ -6,8 +6,9 @@ use std::{
     net::{SocketAddr, UdpSocket},
 };
 
+use blixt_dataplane::kernel::Maps;
 use blixt_lab::{
-    net::{Connection, Family, Host, Reply, Shape, TIMEOUT, listener},
+    net::{Connection, Family, Host, Reply, Shape, TIMEOUT, frame, listener},
     wait_until,
 };
 use blixt_proto::model::{
@@ -18,7 +19,7 @@ use nix::sys::signal::Signal;
 
 use crate::{
     fleet::Fleet,
-    setup::{Lab, PORT, TARGET, error_kind, frontends, kinds, to},
+    setup::{Lab, PORT, TARGET, error_kind, frontends, kinds, strangers, to},
 };
 
 const NODE_PORT: u16 = 30_080;
@@ -173,10 +174,20 @@ fn a_client_reaches_a_pod_through_a_direct_gateway_and_at_its_own_address_from_o
     }
 }
 
+/// Removes every flow as soon as it has closed, as the sweeper does when room is short.
+fn remove_when_closed(maps: &Maps) {
+    for (client, flow) in maps.flows.entries().unwrap() {
+        wait_until("it is closed", || {
+            maps.flows.get(&client).unwrap().is_none_or(|it| it.is_closed())
+        });
+        maps.flows.remove(&client).unwrap();
+        maps.replies.remove(&flow.translated.reversed()).unwrap();
+    }
+}
+
 #[test]
 fn a_port_rests_after_its_flow_is_gone() {
-    // The table is so small that closed flows are removed at once.
-    let lab = Lab::new(Shape::Routed, &["--nat-ports", "2000-2999", "--max-flows", "100"]);
+    let lab = Lab::new(Shape::Routed, &["--nat-ports", "2000-2999"]);
     lab.serve_each_pod();
     let (maps, mut ports) = (lab.maps(), BTreeSet::new());
     for _ in 0..4 {
@@ -184,13 +195,7 @@ fn a_port_rests_after_its_flow_is_gone() {
             let port = lab.network.client.ask(Tcp, Family::V4.vip(1, PORT)).unwrap().peer.port();
             assert!(ports.insert(port), "port {port} came twice");
         }
-        for (client, flow) in maps.flows.entries().unwrap() {
-            wait_until("it is closed", || {
-                maps.flows.get(&client).unwrap().is_none_or(|it| it.is_closed())
-            });
-            maps.flows.remove(&client).unwrap();
-            maps.replies.remove(&flow.translated.reversed()).unwrap();
-        }
+        remove_when_closed(&maps);
         wait_until("they are counted no more", || {
             maps.usage_of(blixt_ebpf::Addr::default()).unwrap().flows == 0
         });
@@ -248,4 +253,19 @@ fn a_remap_goes_when_the_stack_has_forgotten_its_connection() {
         remaps.len() == 2
             && remaps.iter().all(|(tuple, _)| tuple.protocol == blixt_ebpf::header::TCP)
     });
+}
+
+#[test]
+fn a_handshake_keeps_its_port_while_others_only_rest() {
+    let lab = Lab::new(Shape::Routed, &["--nat-ports", "2000-2019"]);
+    lab.serve_each_pod();
+    let (client, address, maps) = (&lab.network.client, Family::V4.vip(1, PORT), lab.maps());
+    for _ in 0..40 {
+        client.ask(Tcp, address).unwrap();
+        remove_when_closed(&maps);
+    }
+    let mac = lab.network.nodes[0].mac("eth0");
+    let syns: Vec<_> = strangers(12).map(|from| frame(mac, Tcp, from, address, b"")).collect();
+    client.wire("eth0").send(&syns);
+    wait_until("none has taken another's port", || maps.flows.entries().unwrap().len() == 12);
 }

@@ -129,3 +129,10 @@ fn one_address_holds_the_configured_flows_and_leaves_room_for_another() {
     assert_eq!(limit(|flows| Usage { flows, unconfirmed: flows }), capacity / 3);
     assert!(Usage::default().admits((capacity - 1000).into()));
 }
+
+#[test]
+fn a_stray_acknowledgement_leaves_the_number_for_a_reset_alone() {
+    let mut flow = established();
+    flow.follow_client(Some(&segment(Tcp::ACK, 1 << 30, 777)));
+    assert_eq!(flow.from_client.sequence, 0);
+}

@@ -85,6 +85,8 @@ impl Side {
     const FLAG_BITS: u32 = 8;
     /// How far ahead of the last acknowledgement the bits that are left can place a number.
     const WINDOW: u32 = 1 << (u32::BITS - Self::FLAG_BITS);
+    /// A segment further than this from the last acknowledgement is taken for a stray one.
+    const LARGEST_FLIGHT: u32 = 1 << 27;
 
     #[inline]
     pub(super) fn has(&self, flags: u32) -> bool {
@@ -123,7 +125,8 @@ impl Side {
         if segment.opens() {
             self.expect(Self::PENDING_SYN, segment.sequence.wrapping_add(1));
         }
-        if !segment.has(Tcp::ACK) {
+        let distance = segment.sequence.wrapping_sub(receiver.sequence).cast_signed();
+        if !segment.has(Tcp::ACK) || distance.unsigned_abs() > Self::LARGEST_FLIGHT {
             return;
         }
         self.sequence = segment.acknowledgement;

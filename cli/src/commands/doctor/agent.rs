@@ -15,6 +15,8 @@ const NEARLY_FULL_PERCENT: u64 = 90;
 const NEARLY_EXPIRED: Duration = Duration::from_hours(7 * 24);
 
 const RESTART: &str = "Delete the agent's pod, or restart the agent.";
+const NEEDS_BTF: &str = "Run a kernel that has these, as those of the common distributions do. Until then a \
+                         new flow may take the port of a NodePort connection to the same pod.";
 const REISSUE: &str = "The control plane issues the Secret blixt-dataplane-tls. See that it runs; \
                        if it does, delete that Secret and it makes a new one.";
 
@@ -32,7 +34,10 @@ pub(super) fn examine(
     }
     vec![
         check("agent").ok(format!("version {}", status.version)),
-        kernel(check("kernel"), &status.kernel),
+        match status.conntrack_error.as_str() {
+            "" => kernel(check("kernel"), &status.kernel),
+            error => check("kernel").failed(error, NEEDS_BTF),
+        },
         bpffs(check("bpffs"), status),
         attached,
         certificate(check("certificates"), status, SystemTime::now()),
