@@ -38,7 +38,7 @@ pub struct Options {
     #[arg(long, env = "BLIXT_MAX_FLOWS", default_value_t = 200_000)]
     #[arg(value_parser = clap::value_parser!(u32).range(100..=16_000_000))]
     pub max_flows: u32,
-    /// The source ports of flows to backends. Keep them clear of ephemeral ports and NodePorts.
+    /// The source ports of flows to backends. Those that the node itself uses are passed over.
     #[arg(long, env = "BLIXT_NAT_PORTS", default_value = "1024-29999", value_parser = port_range)]
     pub nat_ports: RangeInclusive<u16>,
     /// How programs are attached.

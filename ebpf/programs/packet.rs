@@ -113,7 +113,8 @@ impl Packet {
     pub(crate) fn parse_plain<I: Ip>(&mut self, frame: impl Frame) -> Option<()> {
         let (front, at) = (frame.front(), Ethernet::LEN + size::<I>());
         let ip = front.at::<I>(Ethernet::LEN).filter(|ip| ip.is_plain() && ip.hop_limit() > 1)?;
-        self.segment.flags = 0;
+        // It may have held another packet.
+        (self.segment.flags, self.is_fragment) = (0, false);
         self.tuple.source = ip.source();
         self.tuple.destination = ip.destination();
         self.tuple.protocol = ip.protocol();

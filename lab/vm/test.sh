@@ -19,6 +19,11 @@ AGENT_TESTS=(
   packets::a_datagram_that_may_be_fragmented
   restarts::restarts_lose_nothing_with_tcx_where_there_is_one
   direct::a_nodes_rules_for_its_pods_see_the_client
+  tuples::a_node_port_and_a_gateway_share_a_pod_on_another_node
+  local_pods::a_rule_for_blixts_source
+  lifetime::a_backend_that_speaks_after_conntracks_timeout
+  lifetime::fragments_arrive_in_any_order
+  hooks::a_filter_that_is_overtaken
 )
 
 # run_tests NAME [FILTER...]: runs the newest build of a test binary.

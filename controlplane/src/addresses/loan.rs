@@ -21,6 +21,8 @@ pub(crate) struct Loan {
     pub(crate) existing: Option<String>,
     /// What our EndpointSlices hold. With that here, one that goes missing is a change.
     endpoints: Vec<IpAddr>,
+    /// Whether it has the [placeholder](placeholder_port) in place of the listeners' ports.
+    has_placeholder: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,8 +41,9 @@ pub(crate) fn loan(view: &View<'_>, gateway: &Ref<'_, Gateway>) -> (Loan, Vec<Ip
             let existing = Some(lender.resource_version.clone().unwrap_or_default());
             let slices = view.children::<Slice>(gateway.id, Kind::EndpointSlice);
             let endpoints = slices.iter().flat_map(|it| &it.endpoints).map(|it| it.ip).collect();
+            let has_placeholder = service.ports.iter().any(|port| *port.name == *PLACEHOLDER);
             return (
-                Loan { service: service.id.clone(), existing, endpoints },
+                Loan { service: service.id.clone(), existing, endpoints, has_placeholder },
                 lender.addresses.clone(),
             );
         }
@@ -50,7 +53,17 @@ pub(crate) fn loan(view: &View<'_>, gateway: &Ref<'_, Gateway>) -> (Loan, Vec<Ip
     if !is_service_name(&service.name) || view.get::<Service>(&service).is_some() {
         service = named(&format!("gateway-{}", gateway.meta.uid));
     }
-    (Loan { service, existing: None, endpoints: Vec::new() }, Vec::new())
+    (Loan { service, existing: None, endpoints: Vec::new(), has_placeholder: false }, Vec::new())
+}
+
+const PLACEHOLDER: &str = "placeholder";
+
+/// A provider that hands out the nodes' addresses, as k3s's does, takes the Service's ports on every
+/// node. That must not be port 22, say. So such a Service gets one port above the ephemeral ones,
+/// which differs between Gateways, until it has an address that can be served.
+fn placeholder_port(gateway: &Ref<'_, Gateway>) -> Value {
+    let hash = gateway.meta.uid.bytes().fold(0, |hash, byte| (hash * 31 + u32::from(byte)) % 4000);
+    json!({ "name": PLACEHOLDER, "protocol": "TCP", "port": 61_000 + hash })
 }
 
 fn is_service_name(name: &str) -> bool {
@@ -84,6 +97,9 @@ impl Loan {
                 json!({ "name": name, "protocol": port.protocol, "port": port.number })
             })
             .collect::<Vec<_>>();
+        let is_useless = assignment.addresses.is_empty()
+            && (assignment.is_offered_a_node || self.has_placeholder);
+        let ports = if is_useless { vec![placeholder_port(gateway)] } else { ports };
         let mut spec = json!({ "type": "LoadBalancer", "allocateLoadBalancerNodePorts": false, "ports": ports });
         if let Some(&ip) = claim.requests.iter().flatten().next() {
             spec["loadBalancerIP"] = json!(ip);

@@ -77,6 +77,8 @@ pub(crate) struct Assignment {
     pub(crate) strays: Vec<IpAddr>,
     /// It needs a LoadBalancer Service.
     pub(crate) borrows: bool,
+    /// That Service's provider has offered an address that cannot be served, such as a node's.
+    pub(crate) is_offered_a_node: bool,
     /// The Programmed condition, if part of the claim was not met.
     pub(crate) unmet: Option<Condition>,
 }
@@ -245,6 +247,7 @@ impl<'a> Claimant<'a> {
             self.has.borrows = must || offered.iter().any(|ip| ledger.can_serve(*ip));
             return;
         }
+        self.has.is_offered_a_node = offered.iter().any(|ip| !ledger.can_serve(*ip));
         let outcome = self.take_offers(ledger);
         self.has.borrows = must || !self.has.addresses.is_empty();
         if self.has.borrows {
