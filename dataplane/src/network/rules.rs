@@ -63,7 +63,13 @@ impl Netlink {
     pub(crate) async fn rules(&self) -> Result<BTreeSet<Frontend>, rtnetlink::Error> {
         let mut request = self.0.rule().get(IpVersion::V4);
         *request.message_mut() = RuleMessage::default();
-        let rules: Vec<_> = request.execute().try_collect().await?;
+        let rules: Vec<_> = match request.execute().try_collect().await {
+            // A kernel with one routing table has no rules.
+            Err(rtnetlink::Error::NetlinkError(it)) if it.raw_code() == -nix::libc::EOPNOTSUPP => {
+                Vec::new()
+            }
+            other => other?,
+        };
         Ok(rules.iter().filter_map(frontend).collect())
     }
 

@@ -19,6 +19,10 @@ use blixt_proto::{
 
 use crate::setup::{TARGET, frontends, mac_text, start_agent, to};
 
+/// Each mode, with the pod of the first node and with that of the second.
+pub(crate) const WAYS: [(Forwarding, usize); 4] =
+    [(Forwarding::Nat, 0), (Forwarding::Nat, 1), (Forwarding::Direct, 0), (Forwarding::Direct, 1)];
+
 /// A network with an agent on each node, and there a pod that serves [`TARGET`].
 pub(crate) struct Fleet<const NODES: usize = 3> {
     pub(crate) agents: [Agent; NODES],
@@ -63,6 +67,13 @@ impl<const NODES: usize> Fleet<NODES> {
             }
         }
         listeners
+    }
+
+    /// Listeners on addresses 0 to 3, one for each of [`WAYS`].
+    pub(crate) fn each_way(&self) -> Vec<Listener> {
+        let to =
+            |((mode, pod), vip): ((Forwarding, usize), u8)| self.to(mode, vip, &[&self.pods[pod]]);
+        WAYS.into_iter().zip(0..).flat_map(to).collect()
     }
 
     pub(crate) fn config(&self, listeners: impl IntoIterator<Item = Listener>) -> Config {

@@ -8,14 +8,11 @@ use blixt_lab::{
     net::{Family, Network, Shape},
     wait_until,
 };
-use blixt_proto::model::{
-    Forwarding::{Direct, Nat},
-    Protocol::Tcp,
-};
+use blixt_proto::model::{Forwarding::Direct, Protocol::Tcp};
 use nix::sys::signal::{Signal, kill};
 
 use crate::{
-    fleet::Fleet,
+    fleet::{Fleet, WAYS},
     networks::exercise,
     setup::{Lab, TARGET, error_kind, frontends, mac_text, start_agent, to, under_load},
     test_run::programs,
@@ -39,12 +36,8 @@ fn an_uplink_may_be_a_bridge() {
         ));
     }
     let fleet = Fleet::on(network, |network, node, pod| start_agent(network, node, pod, &[]));
-    let cases = || [(Nat, 0), (Nat, 1), (Direct, 0), (Direct, 1)].into_iter().zip(0..);
-    fleet.serve_from(
-        0,
-        cases().flat_map(|((mode, pod), vip)| fleet.to(mode, vip, &[&fleet.pods[pod]])),
-    );
-    for ((mode, pod), vip) in cases() {
+    fleet.serve_from(0, fleet.each_way());
+    for ((mode, pod), vip) in WAYS.into_iter().zip(0..) {
         for (protocol, address) in frontends(vip) {
             let case = format!("{mode:?} by {protocol} {address}");
             let connection = fleet.network.far.connect(protocol, address).expect(&case);

@@ -43,11 +43,7 @@ fn hurry<const NODES: usize>(fleet: &Fleet<NODES>) {
 #[test]
 fn forged_segments_end_no_connection() {
     let fleet = Fleet::<2>::new(Shape::Routed);
-    let cases = [(Nat, 0), (Nat, 1), (Direct, 0), (Direct, 1)].into_iter().zip(0..);
-    fleet.serve_from(
-        0,
-        cases.flat_map(|((mode, pod), vip)| fleet.to(mode, vip, &[&fleet.pods[pod]])),
-    );
+    fleet.serve_from(0, fleet.each_way());
     hurry(&fleet);
     let (client, maps) = (&fleet.network.client, fleet.agents.each_ref().map(maps_of));
     let forgeries: [fn(&mut TcpHeader); 2] =
@@ -95,9 +91,7 @@ fn a_real_reset_ends_a_flow_even_with_data_unacknowledged() {
 #[test]
 fn a_backend_that_speaks_after_conntracks_timeout_is_heard() {
     let fleet = Fleet::<2>::new(Shape::Routed);
-    let cases = [(Nat, 0), (Nat, 1), (Direct, 0), (Direct, 1)].into_iter().zip(0..);
-    let mut listeners: Vec<_> =
-        cases.flat_map(|((mode, pod), vip)| fleet.to(mode, vip, &[&fleet.pods[pod]])).collect();
+    let mut listeners = fleet.each_way();
     listeners.retain(|it| it.frontend.protocol == Udp);
     let mut servers = Vec::new();
     for (listener, port) in listeners.iter_mut().zip(TARGET + 1..) {
@@ -272,11 +266,7 @@ fn fragments(whole: &[u8], id: u16) -> [Vec<u8>; 3] {
 fn fragments_arrive_in_any_order() {
     const ORDERS: [[usize; 3]; 5] = [[0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]];
     let fleet = Fleet::<2>::new(Shape::Routed);
-    let cases = [(Nat, 0), (Nat, 1), (Direct, 0), (Direct, 1)].into_iter().zip(0..);
-    fleet.serve_from(
-        0,
-        cases.flat_map(|((mode, pod), vip)| fleet.to(mode, vip, &[&fleet.pods[pod]])),
-    );
+    fleet.serve_from(0, fleet.each_way());
     let (client, [owner, other]) = (&fleet.network.client, &fleet.network.nodes);
     let (payload, mut ids): (Vec<u8>, _) = ((64..=254).cycle().take(2500).collect(), 1..);
     let mut send = |host: &Host, from, to, order: [usize; 3]| {

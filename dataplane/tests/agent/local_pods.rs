@@ -6,10 +6,7 @@ use blixt_lab::{
     net::{Family, Host, Shape},
     wait_until,
 };
-use blixt_proto::model::{
-    Forwarding::{Direct, Nat},
-    Protocol::Udp,
-};
+use blixt_proto::model::Protocol::Udp;
 
 use crate::{
     fleet::Fleet,
@@ -21,9 +18,7 @@ fn a_policy_that_denies_all_holds_for_every_client_in_both_modes() {
     for shape in [Shape::Routed, Shape::Bridge, Shape::Redirected] {
         let fleet = Fleet::<2>::new(shape);
         let ([owner, other], neighbour) = (&fleet.network.nodes, fleet.network.nodes[0].pod());
-        let cases = [(Nat, 0), (Nat, 1), (Direct, 0), (Direct, 1)].into_iter().zip(0..);
-        let listeners =
-            cases.flat_map(|((mode, pod), vip)| fleet.to(mode, vip, &[&fleet.pods[pod]]));
+        let listeners = fleet.each_way();
         fleet.serve_from(0, listeners);
         let clients: [&Host; 5] =
             [&fleet.network.client, &fleet.network.far, owner, other, &neighbour];

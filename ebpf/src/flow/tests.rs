@@ -136,3 +136,12 @@ fn a_stray_acknowledgement_leaves_the_number_for_a_reset_alone() {
     flow.follow_client(Some(&segment(Tcp::ACK, 1 << 30, 777)));
     assert_eq!(flow.from_client.sequence, 0);
 }
+
+#[test]
+fn udp_awaits_an_answer_for_each_query() {
+    let mut flow = flow(UDP, 60);
+    (flow.from_client.packets, flow.from_backend.packets) = (2, 1);
+    assert!(flow.awaits_answer());
+    flow.from_backend.packets = 2;
+    assert!(!flow.awaits_answer());
+}
