@@ -39,7 +39,9 @@ fn an_upgrade_node_by_node_loses_no_flow_and_moves_no_address() {
         tenant.await_address(&name);
     }
     let frontends = addresses.map(|ip| SocketAddr::new(ip, PORT));
-    frontends.iter().for_each(|frontend| backends.await_reached(*frontend));
+    for frontend in frontends {
+        backends.await_reached(frontend);
+    }
     let kinds = frontends.iter().flat_map(|frontend| [(Tcp, *frontend), (Udp, *frontend)]);
     let crowd = Crowd::open(&cluster, kinds.flat_map(|kind| [kind; 24]));
     let owners = || addresses.map(|ip| eventually("one node announces it", || cluster.owner(ip)));
@@ -48,7 +50,9 @@ fn an_upgrade_node_by_node_loses_no_flow_and_moves_no_address() {
         cluster.await_agents(NODES.len());
         assert_eq!(crowd.losses().iter().map(std::io::Error::kind).collect::<Vec<_>>(), []);
         assert_eq!(owners(), before);
-        frontends.iter().for_each(|frontend| backends.await_reached(*frontend));
+        for frontend in frontends {
+            backends.await_reached(frontend);
+        }
     };
 
     // The test replaces the agents itself, so that it can look between any two.

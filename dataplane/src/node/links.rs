@@ -117,7 +117,9 @@ impl Wiring {
         if self.second_cards.pause == 0 && self.devices.values().any(might_answer) {
             self.second_cards.pause = SECONDS_BETWEEN;
             let own: Vec<_> = self.node_addresses.iter().copied().filter(IpAddr::is_ipv4).collect();
-            own.into_iter().for_each(|address| self.probe_for(address));
+            for address in own {
+                self.probe_for(address);
+            }
         }
         self.second_cards.pause = self.second_cards.pause.saturating_sub(1);
         mem::take(&mut self.second_cards.has_news)
