@@ -114,7 +114,7 @@ fn doctor_gives_each_fault_of_an_agent_with_a_remedy() {
     assert_eq!(faults(&rig), ["backends"]);
     fs::write(rig.agent.pki.dir(identity::DATAPLANE).join("tls.key"), "").unwrap();
     assert_eq!(faults(&rig), ["certificates", "backends"]);
-    fs::remove_dir_all(rig.agent.pins_from_outside().join("v1")).unwrap();
+    fs::remove_dir_all(rig.agent.pins_from_outside().join("v2")).unwrap();
     assert_eq!(faults(&rig), ["bpffs", "certificates", "backends"]);
     rig.agent.stop(Signal::SIGTERM);
     assert_eq!(faults(&rig), ["agent"]);

@@ -38,6 +38,8 @@ fn predict(rig: &Rig, client: &Host, port: u16, protocol: Protocol, to: SocketAd
                 "{answer}"
             );
             assert_eq!(answer["backend"]["source"], reply.peer.ip().to_string(), "{answer}");
+            let flows = rig.records("flows");
+            assert!(flows.iter().any(|it| it["source"] == reply.peer.to_string()), "{flows:?}");
             return reply.name;
         }
         "refused" => {

@@ -89,9 +89,8 @@ fn status_has_the_generation_the_tables_and_the_addresses() {
         attachments.iter().any(|it| it["device"] == "eth0" && it["role"] == "uplink"),
         "{status}"
     );
-    assert!(
-        attachments.iter().any(|it| it["device"] == rig.pods[0].name && it["role"] == "backend")
-    );
+    // The stack carries a flow to a local pod.
+    assert!(attachments.iter().all(|it| it["device"] != rig.pods[0].name), "{status}");
 }
 
 /// This pins the field names, which scripts rely on.

@@ -100,7 +100,7 @@ impl Inquiry<'_> {
             maps.flows.get(&tuple)?.filter(|flow| !flow.is_expired(now) && !flow.is_closed())
             && let Some(backend) = self.backend(flow.backend)?
         {
-            self.answer.flow = Some(self.names.flow(&tuple, &flow, now));
+            self.answer.flow = Some(self.names.flow(self.node, &tuple, &flow, now));
             return Ok(self.reach(
                 &backend,
                 flow.forwarding,

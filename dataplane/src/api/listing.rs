@@ -86,8 +86,9 @@ pub(super) fn flows(
                         && filter.matches_client(client.source.into())
                         && filter.matches_backend(flow.translated.destination.into())
                 });
-                let flows = wanted
-                    .map(|(client, flow)| directory.names(&node, client).flow(client, flow, now));
+                let flows = wanted.map(|(client, flow)| {
+                    directory.names(&node, client).flow(&node, client, flow, now)
+                });
                 v1::FlowPage {
                     flows: flows
                         .filter(|flow| filter.matches_origin(flow.origin.as_ref()))

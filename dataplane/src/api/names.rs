@@ -68,18 +68,17 @@ impl Names {
         let address = backend.address.with(backend.port);
         let found = self.find(address);
         let draining = found.map_or(share.is_none(), |(endpoint, _)| endpoint.draining);
-        let source =
-            (backend.path.ifindex != 0).then(|| std::net::IpAddr::from(backend.path.source));
+        let (ifindex, source) = node.wiring.last_hop(backend);
         v1::BackendState {
             endpoint: Some(v1::Endpoint { draining, ..self.endpoint(address) }),
             group: found.map(|(_, group)| group.to_owned()).unwrap_or_default(),
             share: share.unwrap_or(0.0),
-            device: node.wiring.name_of(node.wiring.last_device(backend)),
-            source: source.map(|source| source.to_string()).unwrap_or_default(),
+            device: node.wiring.name_of(ifindex),
+            source: if ifindex == 0 { String::new() } else { source.to_string() },
         }
     }
 
-    pub(super) fn flow(&self, client: &Tuple, flow: &Flow, now: Tick) -> v1::Flow {
+    pub(super) fn flow(&self, node: &Node, client: &Tuple, flow: &Flow, now: Tick) -> v1::Flow {
         let side =
             |side: Side| Some(traffic(Traffic { packets: side.packets.into(), bytes: side.bytes }));
         let to = &flow.translated;
@@ -87,7 +86,7 @@ impl Names {
             frontend: Some(frontend(client)),
             client: client.source.with(client.source_port).to_string(),
             backend: Some(self.endpoint(to.destination.with(to.destination_port))),
-            source: to.source.with(to.source_port).to_string(),
+            source: node.wiring.masquerade.source_of(to).to_string(),
             state: match flow.state() {
                 State::Opening => "opening",
                 State::Answered => "answered",

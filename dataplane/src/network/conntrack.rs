@@ -1,6 +1,9 @@
 //! The kernel's connection tracking. An entry is found by the tuple of either of its directions.
 
-use std::{fs, io, net::IpAddr};
+use std::{
+    fs, io,
+    net::{IpAddr, SocketAddr},
+};
 
 use blixt_ebpf::{flow::Tuple, header::TCP};
 use netlink_packet_netfilter::{
@@ -12,7 +15,7 @@ use netlink_packet_netfilter::{
 };
 use rtnetlink::packet_core::{DefaultNla, Emitable, NLA_F_NESTED, NLM_F_CREATE, NLM_F_EXCL};
 
-use super::nfnetlink::{Nfnetlink, Request};
+use super::nfnetlink::{Nfnetlink, Object, Request};
 
 /// An entry outlives its flow by this many seconds, so that no packet finds the flow without it.
 const MARGIN: u32 = 2;
@@ -36,7 +39,17 @@ impl Conntrack {
     }
 
     pub(crate) fn has(&self, tuple: &Tuple) -> io::Result<bool> {
-        self.call(0, tuple, Message::Get(vec![Attribute::CtaTupleOrig(encode(tuple))]))
+        Ok(self.get(tuple)?.is_some())
+    }
+
+    /// The source that the stack has given a connection: where its replies go.
+    pub(crate) fn source_of(&self, tuple: &Tuple) -> Option<SocketAddr> {
+        let entry = self.get(tuple).ok()??.decode()?;
+        let NetfilterMessageInner::Conntrack(Message::New(attributes)) = entry else { return None };
+        attributes.iter().find_map(|attribute| match attribute {
+            Attribute::CtaTupleReply(reply) => destination(reply),
+            _ => None,
+        })
     }
 
     /// Has an entry last for as long as a flow with `seconds` left does, if there is one.
@@ -72,14 +85,30 @@ impl Conntrack {
         self.call(NLM_F_CREATE | NLM_F_EXCL, tuple, Message::New(attributes)).map(drop)
     }
 
-    /// Returns false if there is no such entry.
-    fn call(&self, flags: u16, tuple: &Tuple, message: Message) -> io::Result<bool> {
+    fn get(&self, tuple: &Tuple) -> io::Result<Option<Object>> {
+        self.call(0, tuple, Message::Get(vec![Attribute::CtaTupleOrig(encode(tuple))]))
+    }
+
+    /// An entry that is not there is no error.
+    fn call(&self, flags: u16, tuple: &Tuple, message: Message) -> io::Result<Option<Object>> {
         let family = if tuple.source.is_v4() { Family::IPv4 } else { Family::IPv6 };
         match self.0.call([Request::new(flags, family, NetfilterMessageInner::Conntrack(message))])
         {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-            other => other.map(|_| true),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            other => Ok(other?.pop()),
         }
+    }
+}
+
+fn destination(tuple: &[conntrack::Tuple]) -> Option<SocketAddr> {
+    let [conntrack::Tuple::Ip(addresses), conntrack::Tuple::Proto(ports), ..] = tuple else {
+        return None;
+    };
+    match (addresses.last()?, ports.last()?) {
+        (IPTuple::DestinationAddress(address), ProtoTuple::DestinationPort(port)) => {
+            Some(SocketAddr::new(*address, *port))
+        }
+        _ => None,
     }
 }
 

@@ -11,9 +11,13 @@
 //!
 //! A flow keeps its port, unless the stack has that. It then stays between the same tunnel ports.
 
-use std::{io, net::IpAddr, ops::RangeInclusive};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    ops::RangeInclusive,
+};
 
-use blixt_ebpf::{header::UDP, host, nat};
+use blixt_ebpf::{flow::Tuple, header::UDP, host, nat};
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner as Inner,
     NetfilterProtoFamily as Family,
@@ -27,7 +31,10 @@ use netlink_packet_netfilter::{
 };
 use rtnetlink::packet_core::{DefaultNla, NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP};
 
-use super::nfnetlink::{Nfnetlink, Request};
+use super::{
+    Conntrack,
+    nfnetlink::{Nfnetlink, Request},
+};
 
 const TABLE: &str = "blixt";
 const CHAIN: &str = "postrouting";
@@ -38,11 +45,19 @@ pub(crate) struct Masquerade {
     nat_ports: RangeInclusive<u16>,
     /// How the last try to install it went; `None` until a flow may need it.
     outcome: Option<Result<(), String>>,
+    conntrack: Option<Conntrack>,
 }
 
 impl Masquerade {
     pub(crate) fn new(nat_ports: RangeInclusive<u16>) -> Self {
-        Self { nat_ports, outcome: None }
+        Self { nat_ports, outcome: None, conntrack: Conntrack::connect().ok() }
+    }
+
+    /// The source of a flow's translated tuple, as its backend sees it.
+    pub(crate) fn source_of(&self, tuple: &Tuple) -> SocketAddr {
+        let conntrack = self.conntrack.as_ref().filter(|_| host::is_source(tuple.source));
+        let masqueraded = conntrack.and_then(|conntrack| conntrack.source_of(tuple));
+        masqueraded.unwrap_or_else(|| tuple.source.with(tuple.source_port))
     }
 
     /// Installs the table, unless this agent has already.
@@ -56,9 +71,9 @@ impl Masquerade {
     pub(crate) fn repair(&mut self) {
         let count = || {
             let rules = request(NLM_F_DUMP, Message::GetRule(rule(None)));
-            Nfnetlink::connect()?.call([rules])
+            Nfnetlink::connect()?.call([rules]).map(|rules| rules.len())
         };
-        if self.outcome.is_some() && count().ok() != Some(self.rules().len()) {
+        if self.outcome.is_some() && !count().is_ok_and(|count| count == self.rules().len()) {
             self.install();
         }
     }

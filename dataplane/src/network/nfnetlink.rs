@@ -6,7 +6,9 @@ use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
 };
 use rtnetlink::{
-    packet_core::{NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NetlinkMessage},
+    packet_core::{
+        NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NetlinkMessage, NetlinkPayload,
+    },
     sys::{Socket, protocols::NETLINK_NETFILTER},
 };
 
@@ -23,6 +25,18 @@ impl Request {
     }
 }
 
+/// A message from the kernel. Most callers only count them.
+pub(super) struct Object(Vec<u8>);
+
+impl Object {
+    pub(super) fn decode(&self) -> Option<NetfilterMessageInner> {
+        match NetlinkMessage::<NetfilterMessage>::deserialize(&self.0).ok()?.payload {
+            NetlinkPayload::InnerMessage(message) => Some(message.inner),
+            _ => None,
+        }
+    }
+}
+
 pub(super) struct Nfnetlink(Socket);
 
 impl Nfnetlink {
@@ -32,8 +46,11 @@ impl Nfnetlink {
         Ok(Self(socket))
     }
 
-    /// Sends requests in one datagram. Returns how many objects come back, or the first error.
-    pub(super) fn call(&self, requests: impl IntoIterator<Item = Request>) -> io::Result<usize> {
+    /// Sends requests in one datagram. Returns the objects that come back, or the first error.
+    pub(super) fn call(
+        &self,
+        requests: impl IntoIterator<Item = Request>,
+    ) -> io::Result<Vec<Object>> {
         let mut datagram = Vec::new();
         for Request(flags, message) in requests {
             let (mut message, start) = (NetlinkMessage::from(message), datagram.len());
@@ -43,7 +60,7 @@ impl Nfnetlink {
             message.serialize(&mut datagram[start..]);
         }
         self.0.send(&datagram, 0)?;
-        let (mut objects, mut error) = (0, None);
+        let (mut objects, mut error) = (Vec::new(), None);
         loop {
             let answers = match self.0.recv_from_full() {
                 Ok((answers, _)) => answers,
@@ -55,7 +72,7 @@ impl Nfnetlink {
                 let code = answer.payload().first_chunk().map_or(0, |it| i32::from_ne_bytes(*it));
                 match answer.message_type() {
                     NLMSG_ERROR | NLMSG_DONE => error = error.or((code < 0).then_some(-code)),
-                    _ => objects += 1,
+                    _ => objects.push(Object(rest[..answer.length() as usize].into())),
                 }
                 rest = rest.get((answer.length() as usize).next_multiple_of(4)..).unwrap_or(&[]);
             }

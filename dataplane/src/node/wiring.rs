@@ -152,11 +152,16 @@ impl Wiring {
         self.devices.get(&ifindex).map(|device| device.name.clone()).unwrap_or_default()
     }
 
-    /// The device by which a backend's packets leave, after the stack if they pass that.
-    pub(crate) fn last_device(&self, Backend { path, address, .. }: &Backend) -> u32 {
+    /// The device by which a backend's packets leave and the source that it sees, after the stack
+    /// if they pass that.
+    pub(crate) fn last_hop(&self, Backend { path, address, .. }: &Backend) -> (u32, IpAddr) {
+        let is_masqueraded = self.masquerade.error().is_none();
         match (path.ifindex == self.pair.host).then(|| self.netlink.route_to((*address).into())) {
-            Some(Some(Route::Device { ifindex, .. })) => ifindex,
-            _ => path.ifindex,
+            Some(Some(Route::Device { ifindex, source, .. })) if is_masqueraded => {
+                (ifindex, source)
+            }
+            Some(Some(Route::Device { ifindex, .. })) => (ifindex, path.source.into()),
+            _ => (path.ifindex, path.source.into()),
         }
     }
 
