@@ -13,7 +13,7 @@ use blixt_ebpf::{
     peer::Peer,
 };
 use blixt_lab::{
-    net::{Connection, Family, Host, Shape, TIMEOUT, frame},
+    net::{Connection, Family, Host, Network, Shape, TIMEOUT, frame},
     wait_until,
 };
 use blixt_proto::model::{
@@ -24,7 +24,7 @@ use etherparse::{IpFragOffset, IpNumber, Ipv6FragmentHeader, NetHeaders, TcpHead
 
 use crate::{
     fleet::{Fleet, fail, open, serving},
-    setup::{Lab, PORT, TARGET, error_kind, frontends, maps_of},
+    setup::{Lab, PORT, TARGET, error_kind, frontends, maps_of, start_agent},
     test_run::Parsed,
 };
 
@@ -33,10 +33,11 @@ fn flow_of(maps: &Maps, connection: &Connection) -> Option<Flow> {
     flows.find(|(it, _)| it.source.with(it.source_port) == connection.address()).map(|it| it.1)
 }
 
-/// Has conntrack on each node forget UDP after three seconds, which the agents take their pace from.
-fn hurry<const NODES: usize>(fleet: &Fleet<NODES>) {
-    for node in &fleet.network.nodes {
-        node.sh("sysctl -qw net.netfilter.nf_conntrack_udp_timeout=3 net.netfilter.nf_conntrack_udp_timeout_stream=3");
+/// Has conntrack on each node forget UDP after so many seconds, which the agents take their pace from.
+fn hurry<const NODES: usize>(network: &Network<NODES>, seconds: u32) {
+    let timeout = "net.netfilter.nf_conntrack_udp_timeout";
+    for node in &network.nodes {
+        node.sh(&format!("sysctl -qw {timeout}={seconds} {timeout}_stream={seconds}"));
     }
 }
 
@@ -44,7 +45,7 @@ fn hurry<const NODES: usize>(fleet: &Fleet<NODES>) {
 fn forged_segments_end_no_connection() {
     let fleet = Fleet::<2>::new(Shape::Routed);
     fleet.serve_from(0, fleet.each_way());
-    hurry(&fleet);
+    hurry(&fleet.network, 3);
     let (client, maps) = (&fleet.network.client, fleet.agents.each_ref().map(maps_of));
     let forgeries: [fn(&mut TcpHeader); 2] =
         [|it| it.rst = true, |it| (it.fin, it.ack) = (true, true)];
@@ -90,7 +91,11 @@ fn a_real_reset_ends_a_flow_even_with_data_unacknowledged() {
 
 #[test]
 fn a_backend_that_speaks_after_conntracks_timeout_is_heard() {
-    let fleet = Fleet::<2>::new(Shape::Routed);
+    const SECONDS: u32 = 6;
+    let network = Network::<2>::build(Shape::Routed);
+    // An agent that runs already would learn of it only after the pause that it has begun.
+    hurry(&network, SECONDS);
+    let fleet = Fleet::on(network, |network, node, pod| start_agent(network, node, pod, &[]));
     let mut listeners = fleet.each_way();
     listeners.retain(|it| it.frontend.protocol == Udp);
     let mut servers = Vec::new();
@@ -102,7 +107,6 @@ fn a_backend_that_speaks_after_conntracks_timeout_is_heard() {
         server.set_read_timeout(Some(TIMEOUT)).unwrap();
         servers.push((listener.frontend.address, server));
     }
-    hurry(&fleet);
     fleet.serve_from(0, listeners);
 
     let neighbour = fleet.network.nodes[0].pod();
@@ -120,7 +124,7 @@ fn a_backend_that_speaks_after_conntracks_timeout_is_heard() {
             .entries()
             .unwrap()
             .iter()
-            .all(|(_, it)| it.silence(kernel::now()) > 6 * Tick::PER_SECOND)
+            .all(|(_, it)| it.silence(kernel::now()) > 2 * SECONDS * Tick::PER_SECOND)
     });
     for (connection, server, peer) in queries {
         server.send_to(b"late 10.0.0.1:1\n", peer).unwrap();
@@ -145,9 +149,13 @@ fn flows_leave_a_dead_node() {
     let (maps, node) = (maps_of(&fleet.agents[0]), blixt_dataplane::plan::node_id("node3"));
 
     fleet.cut(2, false);
-    wait_until("it is unreachable", || {
-        maps.peers.get(&node).unwrap().unwrap().is(Peer::UNREACHABLE)
-    });
+    // The node that a Direct flow is handed to chooses its backend for itself.
+    for maps in fleet.agents[..2].iter().map(maps_of) {
+        wait_until("it is unreachable", || {
+            maps.peers.get(&node).unwrap().unwrap().is(Peer::UNREACHABLE)
+                && maps.any_peer_down.get(&0).unwrap() == Some(1)
+        });
+    }
     for (_, connection) in connections.iter().filter(|(protocol, _)| *protocol == Udp) {
         assert_eq!(connection.ask().unwrap().name, fleet.pods[1].name);
     }
@@ -210,7 +218,7 @@ fn a_client_that_only_reads_is_reset_when_the_owner_dies() {
 fn a_former_owner_forgets_connections_that_closed_while_it_was_away_and_keeps_the_others() {
     for mode in [Nat, Direct] {
         let fleet = serving::<2>(mode);
-        hurry(&fleet);
+        hurry(&fleet.network, 3);
         let (client, maps) = (&fleet.network.client, maps_of(&fleet.agents[0]));
         let (closed, kept) = (open(client, 4), open(client, 4));
         fail(&fleet, client, false);
