@@ -14,6 +14,7 @@ use crate::{
     maps,
     packet::Packet,
     rewrite::rewrite,
+    route::Step,
     skb::{self, Skb},
 };
 
@@ -30,18 +31,20 @@ enum Exit {
 
 #[inline(never)]
 pub(crate) fn to_backend(skb: Skb, packet: &mut Packet, to: &Tuple, path: &Path) -> Verdict {
+    let host_ifindex = maps::settings().map_or(0, |settings| settings.host_ifindex);
     // A flow keeps its way, also when its backend's path has changed since.
-    let ifindex = match maps::settings() {
-        Ok(settings) if host::is_source(to.source) => settings.host_ifindex,
-        _ => path.ifindex,
-    };
+    let ifindex = if host::is_source(to.source) { host_ifindex } else { path.ifindex };
     if ifindex == 0 {
         return Reason::NoRoute.into();
     }
     skb.set_translated(true);
     match prepare(skb, packet, to, ifindex, || path.mtu) {
         Ok(Exit::Link) if path.next_hop == Addr::default() => skb::redirect_routed(ifindex),
-        Ok(Exit::Link) => skb::redirect_to(ifindex, path.next_hop),
+        Ok(Exit::Link) => {
+            if skb.ifindex() != host_ifindex || !by_route(skb, &to.destination, ifindex) {
+                skb::redirect_to(ifindex, path.next_hop);
+            }
+        }
         Ok(Exit::Taken) => {}
         Err(reason) => return reason.into(),
     }
@@ -73,11 +76,17 @@ pub(crate) fn to_client(
     sent.map_or_else(Verdict::Stop, |()| Verdict::Redirect)
 }
 
-/// Redirects to the node's next hop toward a client. Returns false if it has none on that device.
+/// Redirects to the node's next hop toward an address. Returns false if it has none on that device.
+///
+/// Linux 6.1 sends a packet that has waited for a neighbour to the neighbour of its route, and one
+/// from the stack still has its route into the host pair. So one that must wait gets a new route.
 #[inline(never)]
-fn by_route(skb: Skb, client: &Addr, ifindex: u32) -> bool {
-    let Some(next_hop) = skb.next_hop(ifindex, *client) else { return false };
-    skb::redirect_to(ifindex, next_hop);
+fn by_route(skb: Skb, destination: &Addr, ifindex: u32) -> bool {
+    match skb.step(ifindex, *destination) {
+        Some(Step { next_hop, macs: Some(_) }) => skb::redirect_to(ifindex, next_hop),
+        Some(_) => skb::redirect_routed(ifindex),
+        None => return false,
+    }
     true
 }
 

@@ -307,10 +307,10 @@ impl Skb {
         self.store(Ethernet::LEN - 2, &self.ether_type())
     }
 
-    /// The next hop of the node's route to `destination` by the given device, if it has one.
+    /// The first step of the node's route to `destination` by the given device, if it has one.
     #[inline(always)]
-    pub(crate) fn next_hop(self, ifindex: u32, destination: Addr) -> Option<Addr> {
-        route::step(self.0.cast(), ifindex, destination, true).map(|step| step.next_hop)
+    pub(crate) fn step(self, ifindex: u32, destination: Addr) -> Option<route::Step> {
+        route::step(self.0.cast(), ifindex, destination, true)
     }
 
     /// Whether the node forwards packets for `destination` by the given device.

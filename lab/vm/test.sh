@@ -22,6 +22,7 @@ AGENT_TESTS=(
   tuples::a_node_port_and_a_gateway_share_a_pod_on_another_node
   local_pods::a_rule_for_blixts_source
   lifetime::a_backend_that_speaks_after_conntracks_timeout
+  lifetime::a_pods_first_datagram
   lifetime::fragments_arrive_in_any_order
   hooks::a_filter_that_is_overtaken
 )

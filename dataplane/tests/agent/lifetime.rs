@@ -24,7 +24,7 @@ use etherparse::{IpFragOffset, IpNumber, Ipv6FragmentHeader, NetHeaders, TcpHead
 
 use crate::{
     fleet::{Fleet, fail, open, serving},
-    setup::{Lab, PORT, TARGET, error_kind, frontends, maps_of, start_agent},
+    setup::{Lab, PORT, TARGET, error_kind, frontends, maps_of, start_agent, to},
     test_run::Parsed,
 };
 
@@ -130,6 +130,18 @@ fn a_backend_that_speaks_after_conntracks_timeout_is_heard() {
         server.send_to(b"late 10.0.0.1:1\n", peer).unwrap();
         let case = format!("from {} to {}", connection.address(), server.local_addr().unwrap());
         assert_eq!(connection.reply().expect(&case).name, "late");
+    }
+}
+
+#[test]
+fn a_pods_first_datagram_waits_for_the_next_hop_to_be_found() {
+    let lab = Lab::new(Shape::Routed, &[]);
+    let _server = lab.network.client.serve(TARGET);
+    lab.agent.serve(to(0, &[&lab.network.client]));
+    for family in Family::BOTH {
+        lab.network.nodes[0].sh("ip neigh flush dev eth0");
+        let reply = lab.pods[0].ask(Udp, family.vip(0, PORT)).unwrap();
+        assert_eq!(reply.name, lab.network.client.name);
     }
 }
 
