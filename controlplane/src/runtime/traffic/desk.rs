@@ -195,11 +195,11 @@ impl Desk {
         if is_pending || !released {
             self.waiting.insert(id.clone());
         }
+        self.routings.insert(id.clone(), (assessment.clone(), due));
         // A new leader would otherwise take Ready away until the agents have answered.
         if is_pending && self.progress.starting {
             return;
         }
-        self.routings.insert(id.clone(), (assessment.clone(), due));
         self.shared.routings.set(id, Some(Brief { assessment, rollout, released }), must_run);
     }
 }

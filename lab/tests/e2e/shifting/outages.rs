@@ -37,11 +37,9 @@ fn shifted_traffic_outlasts_a_leader_and_waits_for_the_agents_but_not_for_rights
         split.apply([gateway(name)]);
         split.await_address(name);
     };
-    let version = || {
-        routed.get(Kind::BACKEND_ROUTING, "echo-ics").unwrap()["metadata"]["resourceVersion"]
-            .clone()
-    };
-    let before = version();
+    let routing = || routed.get(Kind::BACKEND_ROUTING, "echo-ics").unwrap();
+    let written = || [routing()["metadata"].clone(), routing()["status"].clone()];
+    let before = written();
     thread::scope(|scope| {
         let replacing = scope.spawn(|| replace_leader("first"));
         while !replacing.is_finished() {
@@ -51,7 +49,7 @@ fn shifted_traffic_outlasts_a_leader_and_waits_for_the_agents_but_not_for_rights
             thread::sleep(Duration::from_millis(100));
         }
     });
-    assert_eq!(version(), before, "a new leader writes nothing");
+    assert_eq!(written(), before, "a new leader writes nothing");
 
     let frozen = cluster.freeze(&agent_pod(&cluster, "node2"));
     split.delete(Kind::TRAFFIC_SPLIT, "echo");
