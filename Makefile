@@ -1,4 +1,4 @@
-# docs/development.md describes the targets and their variables.
+# docs/internals/development.md describes the targets and their variables.
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 IMAGE ?= localhost/blixt:$(VERSION)

@@ -1,4 +1,4 @@
-# Prometheus alert rules for Blixt. docs/monitoring.md says how to load them.
+# Prometheus alert rules for Blixt. docs/guides/monitoring.md says how to load them.
 groups:
   - name: blixt-controlplane
     rules:

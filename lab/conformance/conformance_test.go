@@ -20,7 +20,7 @@ var profiles = []suite.ConformanceProfile{
 	suite.GatewayUDPConformanceProfile,
 }
 
-// These cannot pass without HTTP or HTTPS listeners. docs/conformance.md gives each one's reason.
+// These cannot pass without HTTP or HTTPS listeners. docs/reference/conformance.md gives each one's reason.
 var needHTTP = []string{
 	"GatewayInvalidRouteKind",
 	"GatewayInvalidTLSConfiguration",

@@ -78,7 +78,7 @@ fn status_has_the_generation_the_tables_and_the_addresses() {
     );
     assert_eq!(status["tables"][0], json!({"name": "flows", "used": 1, "capacity": 20000}));
     assert_eq!(status["drops"]["no_listener"], 1);
-    let manual = include_str!("../../../docs/troubleshooting.md");
+    let manual = include_str!("../../../docs/guides/troubleshooting.md");
     for reason in status["drops"].as_object().unwrap().keys() {
         assert!(manual.contains(&format!("\n| `{reason}` |")), "{reason} is not in the manual");
     }

@@ -199,7 +199,7 @@ fn options_that_contradict_each_other_are_refused() {
 
 #[test]
 fn the_reference_has_every_command_and_option() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/blixtctl.md");
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/guides/blixtctl.md");
     let reference = fs::read_to_string(path).unwrap();
     let help = |words: &str| run(&mut blixtctl(&format!("{words} -h")), "").text();
     let overview = help("");

@@ -37,7 +37,7 @@ impl ConditionType {
 
 /// The reason of a condition or an Event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "docs/gateway-api.md explains each")]
+#[allow(missing_docs, reason = "docs/reference/gateway-api.md explains each")]
 pub enum Reason {
     Accepted,
     AddressNotAssigned,

@@ -124,7 +124,7 @@ fn every_query_names_only_what_is_served_and_the_manual_lists_it_all() {
         Ok(served)
     });
 
-    let manual = read("docs/monitoring.md");
+    let manual = read("docs/guides/monitoring.md");
     let listed: BTreeMap<_, BTreeSet<_>> = matches(r"(?m)^\| `(blixt_\w+)` \|([^|]*)\|", &manual)
         .into_iter()
         .map(|[name, labels]| {
