@@ -10,7 +10,7 @@ use kube::{
 };
 use serde_json::Value;
 
-use crate::reach::Options;
+use crate::connect::Options;
 
 /// One of Blixt's two workloads.
 #[derive(Clone, Copy, Debug)]

@@ -1,16 +1,16 @@
 //! Blixt's debug client.
 //!
 //! ```text
-//! arguments → reach (socket, exec or TLS) → a command's call to each agent → output
+//! arguments → connect (socket, exec or TLS) → a command's call to each agent → output
 //! ```
 
 #![forbid(unsafe_code)]
 
 mod cluster;
 mod commands;
+mod connect;
 mod manifests;
 mod output;
-mod reach;
 
 use std::process::ExitCode;
 
@@ -31,18 +31,18 @@ struct Cli {
     #[arg(short, long, global = true, value_name = "FORMAT", default_value = "table")]
     output: Format,
     #[command(flatten)]
-    reach: reach::Options,
+    options: connect::Options,
 }
 
 fn main() -> ExitCode {
-    let Cli { command, output, reach } = Cli::parse();
+    let Cli { command, output, options } = Cli::parse();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         // Printing blocks the main thread, so a worker keeps connections alive behind a pager.
         .worker_threads(1)
         .enable_all()
         .build()
         .expect("the runtime starts");
-    let outcome = runtime.block_on(command.run(&reach, output));
+    let outcome = runtime.block_on(command.run(&options, output));
     // Dropping the runtime would wait for a read of standard input that may never return.
     runtime.shutdown_background();
 

@@ -7,7 +7,7 @@ use std::{env, net::SocketAddr};
 use anyhow::ensure;
 use blixt_lab::{
     cluster::{
-        Backends, Cluster, Crowd, Kind, SYSTEM, dist,
+        Backends, Cluster, Kind, OpenFlows, SYSTEM, dist,
         manifest::{PORT, config, gateway, idle_service, routes},
     },
     eventually,
@@ -43,12 +43,12 @@ fn an_upgrade_node_by_node_loses_no_flow_and_moves_no_address() {
         backends.await_reached(frontend);
     }
     let kinds = frontends.iter().flat_map(|frontend| [(Tcp, *frontend), (Udp, *frontend)]);
-    let crowd = Crowd::open(&cluster, kinds.flat_map(|kind| [kind; 24]));
+    let open = OpenFlows::open(&cluster, kinds.flat_map(|kind| [kind; 24]));
     let owners = || addresses.map(|ip| eventually("one node announces it", || cluster.owner(ip)));
     let before = owners();
     let assert_unharmed = || {
         cluster.await_agents(NODES.len());
-        assert_eq!(crowd.losses().iter().map(std::io::Error::kind).collect::<Vec<_>>(), []);
+        assert_eq!(open.losses().iter().map(std::io::Error::kind).collect::<Vec<_>>(), []);
         assert_eq!(owners(), before);
         for frontend in frontends {
             backends.await_reached(frontend);

@@ -12,11 +12,11 @@ use super::{
     records::{self, Backend, Frontend, Origin},
 };
 use crate::{
+    connect::{Agents, Options},
     output::{
         self, Format, List, Record,
         text::{self, Rows},
     },
-    reach::{Fleet, Options},
 };
 
 /// Stands in for a client's port that is not known: the first dynamic one.
@@ -35,7 +35,7 @@ pub(crate) struct Args {
     frontend: SocketAddr,
 }
 
-pub(super) async fn run(args: Args, reach: &Options, format: Format) -> Result<()> {
+pub(super) async fn run(args: Args, options: &Options, format: Format) -> Result<()> {
     let Args { protocol, client: (ip, port), frontend: address } = args;
     if port.is_none() {
         output::note(format_args!(
@@ -46,14 +46,14 @@ pub(super) async fn run(args: Args, reach: &Options, format: Format) -> Result<(
         frontend: Some(model::Frontend { address, protocol }.into()),
         client: SocketAddr::new(ip, port.unwrap_or(SOME_PORT)).to_string(),
     };
-    let fleet = Fleet::find(reach).await?;
+    let agents = Agents::find(options).await?;
     let mut answers = Vec::new();
-    let visit = fleet.visit(async |mut agent| {
+    let results = agents.for_each(async |mut agent| {
         let answer = agent.client.explain(request.clone()).await?.into_inner();
         answers.push(Explanation::new(agent.status.node, &request, answer));
         Ok(())
     });
-    let failures = visit.await?;
+    let failures = results.await?;
 
     // The node that has the flow, or else gets its packets, is the one that the reader wants.
     answers.sort_by_key(|answer| (answer.flow.is_none(), answer.node != answer.owner));

@@ -9,18 +9,18 @@ use super::{
     records::{Endpoint, Frontend, Origin, Traffic},
 };
 use crate::{
+    connect::{Agents, Options},
     output::{
         Format, List, Record,
         text::{self, Rows},
     },
-    reach::{Fleet, Options},
 };
 
-pub(super) async fn run(filter: FlowFilter, reach: &Options, format: Format) -> Result<()> {
+pub(super) async fn run(filter: FlowFilter, options: &Options, format: Format) -> Result<()> {
     let filter = filter.encode()?;
-    let fleet = Fleet::find(reach).await?;
+    let agents = Agents::find(options).await?;
     let mut list = List::new(format);
-    let visit = fleet.visit(async |mut agent| {
+    let results = agents.for_each(async |mut agent| {
         let mut pages = agent.client.list_flows(filter.clone()).await?.into_inner();
         while let Some(page) = pages.message().await? {
             for flow in page.flows {
@@ -29,7 +29,7 @@ pub(super) async fn run(filter: FlowFilter, reach: &Options, format: Format) -> 
         }
         Ok(())
     });
-    let failures = visit.await?;
+    let failures = results.await?;
     list.finish()?;
     failures.check()
 }

@@ -9,11 +9,11 @@ use super::{
     records::{Backend, Frontend, Origin, Traffic},
 };
 use crate::{
+    connect::{Agents, Options},
     output::{
         Format, List, Record,
         text::{self, Rows},
     },
-    reach::{Fleet, Options},
 };
 
 #[derive(Debug, clap::Args)]
@@ -25,31 +25,31 @@ pub(crate) struct Args {
     backends: bool,
 }
 
-pub(super) async fn run(args: Args, reach: &Options, format: Format) -> Result<()> {
+pub(super) async fn run(args: Args, options: &Options, format: Format) -> Result<()> {
     let filter = args.filter.encode()?;
-    let fleet = Fleet::find(reach).await?;
+    let agents = Agents::find(options).await?;
     if args.backends {
-        list(&fleet, &filter, format, ByBackend).await
+        list(&agents, &filter, format, ByBackend).await
     } else {
-        list(&fleet, &filter, format, std::convert::identity).await
+        list(&agents, &filter, format, std::convert::identity).await
     }
 }
 
 async fn list<T: Record>(
-    fleet: &Fleet,
+    agents: &Agents,
     filter: &v1::Filter,
     format: Format,
     view: impl Fn(Listener) -> T,
 ) -> Result<()> {
     let mut list = List::new(format);
-    let visit = fleet.visit(async |mut agent| {
+    let results = agents.for_each(async |mut agent| {
         let mut listeners = agent.client.list_listeners(filter.clone()).await?.into_inner();
         while let Some(listener) = listeners.message().await? {
             list.push(&view(Listener::new(&agent.status.node, listener)))?;
         }
         Ok(())
     });
-    let failures = visit.await?;
+    let failures = results.await?;
     list.finish()?;
     failures.check()
 }

@@ -17,9 +17,9 @@ use anyhow::Result;
 use clap::CommandFactory;
 
 use crate::{
+    connect::{self, Options},
     manifests::Sources,
     output::{self, Format},
-    reach::{self, Options},
 };
 
 #[derive(Debug, clap::Subcommand)]
@@ -64,23 +64,23 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) async fn run(self, reach: &Options, format: Format) -> Result<()> {
+    pub(crate) async fn run(self, options: &Options, format: Format) -> Result<()> {
         match self {
-            Self::Status => status::run(reach, format).await,
-            Self::Listeners(args) => listeners::run(args, reach, format).await,
-            Self::Flows(filter) => flows::run(filter, reach, format).await,
-            Self::Explain(args) => explain::run(args, reach, format).await,
-            Self::Trace(args) => trace::run(args, reach, format).await,
-            Self::Doctor => doctor::run(reach, format).await,
+            Self::Status => status::run(options, format).await,
+            Self::Listeners(args) => listeners::run(args, options, format).await,
+            Self::Flows(filter) => flows::run(filter, options, format).await,
+            Self::Explain(args) => explain::run(args, options, format).await,
+            Self::Trace(args) => trace::run(args, options, format).await,
+            Self::Doctor => doctor::run(options, format).await,
             Self::Translate(args) => translate::run(&args, format),
-            Self::Canary(step) => canary::run(step, reach, format).await,
-            Self::Apply(sources) => manual::apply(&sources, reach, format).await,
-            Self::Set(spec) => manual::set(spec, reach, format).await,
-            Self::Delete(args) => manual::delete(args, reach, format).await,
-            Self::Uninstall(args) => uninstall::run(args, reach).await,
+            Self::Canary(step) => canary::run(step, options, format).await,
+            Self::Apply(sources) => manual::apply(&sources, options, format).await,
+            Self::Set(spec) => manual::set(spec, options, format).await,
+            Self::Delete(args) => manual::delete(args, options, format).await,
+            Self::Uninstall(args) => uninstall::run(args, options).await,
             Self::Completions { shell } => completions(shell),
-            Self::Bridge => reach::bridge().await,
-            Self::Retire => uninstall::retire(reach).await,
+            Self::Bridge => connect::bridge().await,
+            Self::Retire => uninstall::retire(options).await,
             Self::Idle => terminated().await,
         }
     }

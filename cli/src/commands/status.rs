@@ -8,14 +8,15 @@ use serde::Serialize;
 
 use super::records::Peer;
 use crate::{
+    connect::{Agents, Options},
     output::{Format, List, Record, text::Rows},
-    reach::{Fleet, Options},
 };
 
-pub(super) async fn run(reach: &Options, format: Format) -> Result<()> {
-    let fleet = Fleet::find(reach).await?;
+pub(super) async fn run(options: &Options, format: Format) -> Result<()> {
+    let agents = Agents::find(options).await?;
     let mut list = List::new(format);
-    let failures = fleet.visit(async |agent| Ok(list.push(&Status::from(agent.status))?)).await?;
+    let failures =
+        agents.for_each(async |agent| Ok(list.push(&Status::from(agent.status))?)).await?;
     list.finish()?;
     failures.check()
 }

@@ -16,8 +16,8 @@ use super::{
     records::{self, Endpoint, Frontend, Origin},
 };
 use crate::{
+    connect::{Agent, Agents, Failures, Options},
     output::{self, Format, text},
-    reach::{Agent, Failures, Fleet, Options},
 };
 
 #[derive(Debug, clap::Args)]
@@ -35,10 +35,10 @@ pub(crate) struct Args {
     duration: Option<Duration>,
 }
 
-pub(super) async fn run(args: Args, reach: &Options, format: Format) -> Result<()> {
+pub(super) async fn run(args: Args, options: &Options, format: Format) -> Result<()> {
     let request = v1::TraceRequest { filter: Some(args.filter.encode()?), rate: args.rate };
-    let fleet = Fleet::find(reach).await?;
-    let traces = fleet.dial().map(|(name, connecting)| {
+    let agents = Agents::find(options).await?;
+    let traces = agents.dial().map(|(name, connecting)| {
         let events =
             connecting.and_then(|agent| start(agent, request.clone())).try_flatten_stream();
         Box::pin(events.map(move |event| event.with_context(|| name.clone())))
@@ -47,7 +47,7 @@ pub(super) async fn run(args: Args, reach: &Options, format: Format) -> Result<(
     let mut stopped = pin!(super::terminated());
     let mut expired = pin!(tokio::time::sleep(args.duration.unwrap_or(Duration::MAX)));
 
-    let mut failures = Failures::among(&fleet);
+    let mut failures = Failures::among(&agents);
     let mut shown = 0;
     while args.count != Some(shown) {
         tokio::select! {

@@ -27,8 +27,8 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     cluster::{Cluster, Component, full_name, items},
+    connect::{Agents, Options},
     output::{self, note},
-    reach::{Fleet, Options},
 };
 
 /// A kubelet kills a pod after 30 s. One that outlasts this is on a node that is dead, or cut off
@@ -57,17 +57,17 @@ pub(crate) struct Args {
     yes: bool,
 }
 
-pub(super) async fn run(args: Args, reach: &Options) -> Result<()> {
-    let fleet = Fleet::find_any(reach).await?;
-    let Some(cluster) = fleet.cluster.as_ref().filter(|_| reach.node.is_none()) else {
+pub(super) async fn run(args: Args, options: &Options) -> Result<()> {
+    let agents = Agents::find_any(options).await?;
+    let Some(cluster) = agents.cluster.as_ref().filter(|_| options.node.is_none()) else {
         confirm(&args, "This stops Blixt's traffic on one node, until its agent restarts.")?;
-        return detach(&Fleet::find(reach).await?).await;
+        return detach(&Agents::find(options).await?).await;
     };
     confirm(&args, &format!("This stops all of Blixt's traffic in {}.", cluster.server))?;
 
     stop::<Deployment>(cluster, Component::Controlplane).await?;
     // Whatever becomes of the nodes, no object may be left undeletable.
-    let detached = detach(&fleet).await;
+    let detached = detach(&agents).await;
     let stopped = match &detached {
         Ok(()) => stop::<DaemonSet>(cluster, Component::Dataplane).await,
         Err(_) => Ok(()),
@@ -79,7 +79,7 @@ pub(super) async fn run(args: Args, reach: &Options) -> Result<()> {
         return detached;
     }
 
-    if fleet.len() == 0 {
+    if agents.len() == 0 {
         note("There were no agents to ask. If any node still forwards, apply uninstall.yaml.");
     }
     note("To remove what is left: kubectl delete --ignore-not-found -f install.yaml");
@@ -87,8 +87,8 @@ pub(super) async fn run(args: Args, reach: &Options) -> Result<()> {
 }
 
 /// Everything but the nodes, which `blixt-dataplane cleanup` sees to once their agents are gone.
-pub(super) async fn retire(reach: &Options) -> Result<()> {
-    let cluster = Cluster::open(reach).await?;
+pub(super) async fn retire(options: &Options) -> Result<()> {
+    let cluster = Cluster::open(options).await?;
     tokio::try_join!(
         stop::<Deployment>(&cluster, Component::Controlplane),
         stop::<DaemonSet>(&cluster, Component::Dataplane),
@@ -108,13 +108,13 @@ fn confirm(args: &Args, consequence: &str) -> Result<()> {
     Ok(())
 }
 
-async fn detach(fleet: &Fleet) -> Result<()> {
-    let visit = fleet.visit(async |mut agent| {
+async fn detach(agents: &Agents) -> Result<()> {
+    let results = agents.for_each(async |mut agent| {
         agent.client.uninstall(v1::UninstallRequest {}).await?;
         note(format_args!("Cleaned node {}.", agent.status.node));
         Ok(())
     });
-    visit.await?.check()
+    results.await?.check()
 }
 
 /// Deletes a component's workload, and waits for its pods to end.

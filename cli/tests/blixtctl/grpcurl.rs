@@ -14,22 +14,22 @@ use blixt_proto::{
 };
 use serde_json::{Value, json};
 
-use crate::{Ran, rig::Rig, run};
+use crate::{Outcome, fixture::Fixture, run};
 
 /// grpcurl, with the certificate in a folder, if any.
-fn grpcurl(rig: &Rig, certificate: Option<&Path>) -> Command {
-    let mut command = rig.agent.beside("grpcurl");
+fn grpcurl(fixture: &Fixture, certificate: Option<&Path>) -> Command {
+    let mut command = fixture.agent.beside("grpcurl");
     command.args(["-authority", identity::DATAPLANE, "-d", "@", "-cacert"]);
-    command.arg(rig.agent.pki.dir(identity::ADMIN).join("ca.crt"));
+    command.arg(fixture.agent.pki.dir(identity::ADMIN).join("ca.crt"));
     if let Some(dir) = certificate {
         command.arg("-cert").arg(dir.join("tls.crt")).arg("-key").arg(dir.join("tls.key"));
     }
     command
 }
 
-fn call(rig: &Rig, method: &str, request: &Value) -> Ran {
-    let mut command = grpcurl(rig, Some(&rig.agent.pki.dir(identity::ADMIN)));
-    run(command.args([&rig.agent.address().to_string(), method]), request.to_string())
+fn call(fixture: &Fixture, method: &str, request: &Value) -> Outcome {
+    let mut command = grpcurl(fixture, Some(&fixture.agent.pki.dir(identity::ADMIN)));
+    run(command.args([&fixture.agent.address().to_string(), method]), request.to_string())
 }
 
 fn number(address: SocketAddr) -> u32 {
@@ -57,59 +57,65 @@ fn manual(address: impl Display, endpoints: &[String]) -> Value {
 
 #[test]
 fn the_debug_service_sets_explains_and_deletes() {
-    let rig = Rig::new();
-    let services = call(&rig, "list", &json!({})).text();
+    let fixture = Fixture::new();
+    let services = call(&fixture, "list", &json!({})).text();
     for service in ["blixt.v1.Debug", "backends.backends", "grpc.health.v1.Health"] {
         assert!(services.lines().any(|line| line == service), "{services}");
     }
-    assert_eq!(call(&rig, "grpc.health.v1.Health/Check", &json!({})).json()["status"], "SERVING");
-    assert_eq!(call(&rig, "blixt.v1.Debug/GetStatus", &json!({})).json()["node"], "node1");
-
-    let (address, [backend, _]) = (V4.vip(1, 80), rig.backends(V4));
-    let listeners = json!({"listeners": [manual(address, &[backend.to_string()])]});
-    call(&rig, "blixt.v1.Debug/SetListeners", &listeners).text();
-    let connection = rig.network.client.connect(Tcp, address).unwrap();
-    assert_eq!(connection.ask().unwrap().name, rig.pods[0].name);
     assert_eq!(
-        call(&rig, "blixt.v1.Debug/ListListeners", &json!({"port": 80})).json()["manual"],
+        call(&fixture, "grpc.health.v1.Health/Check", &json!({})).json()["status"],
+        "SERVING"
+    );
+    assert_eq!(call(&fixture, "blixt.v1.Debug/GetStatus", &json!({})).json()["node"], "node1");
+
+    let (address, [backend, _]) = (V4.vip(1, 80), fixture.backends(V4));
+    let listeners = json!({"listeners": [manual(address, &[backend.to_string()])]});
+    call(&fixture, "blixt.v1.Debug/SetListeners", &listeners).text();
+    let connection = fixture.network.client.connect(Tcp, address).unwrap();
+    assert_eq!(connection.ask().unwrap().name, fixture.pods[0].name);
+    assert_eq!(
+        call(&fixture, "blixt.v1.Debug/ListListeners", &json!({"port": 80})).json()["manual"],
         true
     );
     let flow = json!({"frontend": frontend(address), "client": connection.address()});
-    let explanation = call(&rig, "blixt.v1.Debug/Explain", &flow).json();
+    let explanation = call(&fixture, "blixt.v1.Debug/Explain", &flow).json();
     assert_eq!(explanation["backend"]["endpoint"]["address"], backend.to_string());
     assert!(
-        call(&rig, "blixt.v1.Debug/ListFlows", &json!({}))
+        call(&fixture, "blixt.v1.Debug/ListFlows", &json!({}))
             .text()
             .contains(&connection.address().to_string())
     );
-    call(&rig, "blixt.v1.Debug/DeleteListeners", &json!({"frontends": [frontend(address)]})).text();
-    assert_eq!(rig.frontends(""), [""; 0]);
+    call(&fixture, "blixt.v1.Debug/DeleteListeners", &json!({"frontends": [frontend(address)]}))
+        .text();
+    assert_eq!(fixture.frontends(""), [""; 0]);
 }
 
 #[test]
 fn the_originals_service_forwards_both_protocols() {
-    let rig = Rig::new();
-    let (address, backends, node) = (V4.vip(1, 80), rig.backends(V4), &rig.network.nodes[0]);
+    let fixture = Fixture::new();
+    let (address, backends, node) =
+        (V4.vip(1, 80), fixture.backends(V4), &fixture.network.nodes[0]);
     // This API announces nothing, so the network must bring the packets.
-    rig.network.client.sh(&format!("ip route add {} via {}", address.ip(), node.ip(V4)));
+    fixture.network.client.sh(&format!("ip route add {} via {}", address.ip(), node.ip(V4)));
     let confirmation = |method, request| {
-        call(&rig, &format!("backends.backends/{method}"), &request).json()["confirmation"].take()
+        call(&fixture, &format!("backends.backends/{method}"), &request).json()["confirmation"]
+            .take()
     };
 
-    for (backend, pod) in backends.iter().zip(&rig.pods) {
+    for (backend, pod) in backends.iter().zip(&fixture.pods) {
         let updated = format!("success, vip {address} was updated with 1 backends");
         assert_eq!(confirmation("Update", update(address, &[*backend])), updated);
         for protocol in [Tcp, Udp] {
-            assert_eq!(rig.network.client.ask(protocol, address).unwrap().name, pod.name);
+            assert_eq!(fixture.network.client.ask(protocol, address).unwrap().name, pod.name);
         }
     }
-    assert!(rig.records("listeners").iter().all(|listener| listener["manual"] == true));
+    assert!(fixture.records("listeners").iter().all(|listener| listener["manual"] == true));
 
     let found =
-        call(&rig, "backends.backends/GetInterfaceIndex", &json!({"ip": number(backends[0])}))
+        call(&fixture, "backends.backends/GetInterfaceIndex", &json!({"ip": number(backends[0])}))
             .json();
     let link: Value =
-        serde_json::from_str(&node.sh(&format!("ip -json link show {}", rig.pods[0].name)))
+        serde_json::from_str(&node.sh(&format!("ip -json link show {}", fixture.pods[0].name)))
             .unwrap();
     assert_eq!(found["ifindex"], link[0]["ifindex"]);
 
@@ -118,15 +124,15 @@ fn the_originals_service_forwards_both_protocols() {
         confirmation("Delete", vip(address)),
         format!("success, vip {address} did not exist")
     );
-    assert_eq!(rig.frontends(""), [""; 0]);
+    assert_eq!(fixture.frontends(""), [""; 0]);
 }
 
 #[test]
 fn a_bad_request_gets_a_precise_status_and_changes_nothing() {
-    let rig = Rig::new();
-    let (address, other, backends) = (V4.vip(1, 80), V4.vip(2, 80), rig.backends(V4));
-    call(&rig, "backends.backends/Update", &update(address, &backends)).text();
-    let before = rig.records("listeners");
+    let fixture = Fixture::new();
+    let (address, other, backends) = (V4.vip(1, 80), V4.vip(2, 80), fixture.backends(V4));
+    call(&fixture, "backends.backends/Update", &update(address, &backends)).text();
+    let before = fixture.records("listeners");
 
     let many = |count: u16| {
         (1..=count).map(|port| SocketAddr::new(backends[0].ip(), port)).collect::<Vec<_>>()
@@ -169,18 +175,18 @@ fn a_bad_request_gets_a_precise_status_and_changes_nothing() {
         ),
         ("blixt.v1.Debug/Trace", json!({"rate": 10_001}), "ResourceExhausted", "limit is 10000"),
     ] {
-        call(&rig, method, &request).fails_naming(&[&format!("Code: {code}"), cause]);
+        call(&fixture, method, &request).fails_naming(&[&format!("Code: {code}"), cause]);
     }
-    assert_eq!(rig.records("listeners"), before);
+    assert_eq!(fixture.records("listeners"), before);
 }
 
 #[test]
 fn without_an_administrators_certificate_nothing_changes() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     let (api, health) =
-        (rig.agent.address(), SocketAddr::new(rig.agent.address().ip(), HEALTH_PORT));
+        (fixture.agent.address(), SocketAddr::new(fixture.agent.address().ip(), HEALTH_PORT));
     let plain = || {
-        let mut command = rig.agent.beside("grpcurl");
+        let mut command = fixture.agent.beside("grpcurl");
         command.args(["-plaintext", "-d", "@"]);
         command
     };
@@ -198,20 +204,20 @@ fn without_an_administrators_certificate_nothing_changes() {
         })
     };
 
-    let agents = rig.agent.pki.dir(identity::DATAPLANE);
-    for ran in refusals(&|| grpcurl(&rig, Some(&agents)), api) {
-        ran.fails_naming(&["PermissionDenied", identity::ADMIN]);
+    let agents = fixture.agent.pki.dir(identity::DATAPLANE);
+    for outcome in refusals(&|| grpcurl(&fixture, Some(&agents)), api) {
+        outcome.fails_naming(&["PermissionDenied", identity::ADMIN]);
     }
     let stranger = Pki::generate().unwrap();
     for certificate in [None, Some(stranger.dir(identity::ADMIN))] {
-        for ran in refusals(&|| grpcurl(&rig, certificate.as_deref()), api) {
-            ran.fails_naming(&["Failed to dial"]);
+        for outcome in refusals(&|| grpcurl(&fixture, certificate.as_deref()), api) {
+            outcome.fails_naming(&["Failed to dial"]);
         }
     }
-    assert!(rig.agent.log().contains("refused a connection"));
-    for ran in refusals(&plain, health) {
-        ran.fails_naming(&["Unimplemented"]);
+    assert!(fixture.agent.log().contains("refused a connection"));
+    for outcome in refusals(&plain, health) {
+        outcome.fails_naming(&["Unimplemented"]);
     }
-    assert_eq!(rig.frontends(""), [""; 0]);
-    assert!(!rig.agent.status().attachments.is_empty());
+    assert_eq!(fixture.frontends(""), [""; 0]);
+    assert!(!fixture.agent.status().attachments.is_empty());
 }

@@ -23,9 +23,9 @@ use nix::{
 use serde_json::{Value, json};
 
 use crate::{
-    Ran, has_row,
-    rig::{Rig, word},
-    run,
+    Outcome,
+    fixture::{Fixture, word},
+    has_row, run,
 };
 
 /// A running `blixtctl trace`.
@@ -33,8 +33,8 @@ pub(crate) struct Trace(Child, BufReader<ChildStderr>);
 
 impl Trace {
     /// Returns once events are being collected.
-    pub(crate) fn start(rig: &Rig, words: &str) -> Self {
-        let mut command = rig.command(&format!("trace --duration 1m {words}"));
+    pub(crate) fn start(fixture: &Fixture, words: &str) -> Self {
+        let mut command = fixture.command(&format!("trace --duration 1m {words}"));
         let mut child =
             command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().expect("it starts");
         let (mut stderr, mut line) =
@@ -44,10 +44,10 @@ impl Trace {
         Self(child, stderr)
     }
 
-    pub(crate) fn finish(mut self) -> Ran {
+    pub(crate) fn finish(mut self) -> Outcome {
         let (output, mut stderr) = (self.0.wait_with_output().expect("it ends"), String::new());
         self.1.read_to_string(&mut stderr).expect("text");
-        Ran {
+        Outcome {
             code: output.status.code(),
             stdout: String::from_utf8(output.stdout).expect("text"),
             stderr,
@@ -65,13 +65,13 @@ impl Trace {
 
 #[test]
 fn status_has_the_generation_the_tables_and_the_addresses() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     let vip = V4.vip(1, 80);
-    rig.agent.serve([listener(Tcp, vip, &rig.backends(V4))]);
-    let _connection = rig.network.client.connect(Tcp, vip).unwrap();
-    rig.network.client.connect(Tcp, V4.vip(1, 81)).unwrap_err();
+    fixture.agent.serve([listener(Tcp, vip, &fixture.backends(V4))]);
+    let _connection = fixture.network.client.connect(Tcp, vip).unwrap();
+    fixture.network.client.connect(Tcp, V4.vip(1, 81)).unwrap_err();
 
-    let status = &rig.records("status")[0];
+    let status = &fixture.records("status")[0];
     assert_eq!(
         [&status["node"], &status["generation"], &status["term"]],
         [&json!("node1"), &json!(1), &json!(1)]
@@ -90,28 +90,28 @@ fn status_has_the_generation_the_tables_and_the_addresses() {
         "{status}"
     );
     // The stack carries a flow to a local pod.
-    assert!(attachments.iter().all(|it| it["device"] != rig.pods[0].name), "{status}");
+    assert!(attachments.iter().all(|it| it["device"] != fixture.pods[0].name), "{status}");
 }
 
 /// This pins the field names, which scripts rely on.
 #[test]
 fn listeners_and_flows_have_names_and_counters() {
-    let rig = Rig::new();
-    let (vip, [_, backend]) = (V4.vip(1, 53), rig.backends(V4));
+    let fixture = Fixture::new();
+    let (vip, [_, backend]) = (V4.vip(1, 53), fixture.backends(V4));
     let mut served = listener(Udp, vip, &[backend]);
     let endpoint = &mut served.groups[0].endpoints[0];
     (endpoint.pod, endpoint.node) = ("dns-0".into(), "node2".into());
-    rig.agent.serve([served]);
-    let connection = rig.network.client.connect(Udp, vip).unwrap();
+    fixture.agent.serve([served]);
+    let connection = fixture.network.client.connect(Udp, vip).unwrap();
     let source = connection.ask().unwrap().peer;
     connection.echo(100).unwrap();
     // Each packet has 28 bytes of headers.
-    let answer = format!("{} {source}\n", rig.pods[1].name).len();
+    let answer = format!("{} {source}\n", fixture.pods[1].name).len();
     let (sent, received) =
         (json!({"packets": 2, "bytes": 157}), json!({"packets": 2, "bytes": 156 + answer}));
 
     let listeners = eventually("the flow is counted", || {
-        let listeners = rig.records("listeners");
+        let listeners = fixture.records("listeners");
         ensure!(listeners[0]["flowsActive"] == 1, "{listeners:?}");
         Ok(listeners)
     });
@@ -127,15 +127,15 @@ fn listeners_and_flows_have_names_and_counters() {
     });
     assert_eq!(listeners, std::slice::from_ref(&expected));
     assert_eq!(
-        serde_yaml_ng::from_str::<Value>(&rig.run("listeners -o yaml").text()).unwrap(),
+        serde_yaml_ng::from_str::<Value>(&fixture.run("listeners -o yaml").text()).unwrap(),
         json!([expected])
     );
     let row = format!("node1 UDP {vip} lab/gateway udp-53 lab/route 1/1 0.0% 1 1 2/157B");
-    assert!(has_row(&rig.run("listeners").text(), &row));
+    assert!(has_row(&fixture.run("listeners").text(), &row));
     let row = format!("node1 UDP {vip} lab/service {backend} dns-0 node2 ready 100.0% eth0");
-    assert!(has_row(&rig.run("listeners --backends").text(), &row));
+    assert!(has_row(&fixture.run("listeners --backends").text(), &row));
 
-    let flows = rig.records("flows");
+    let flows = fixture.records("flows");
     let expected = json!({
         "node": "node1", "client": connection.address(), "protocol": "UDP", "frontend": vip,
         "gateway": "lab/gateway", "listener": "udp-53", "route": "lab/route",
@@ -148,20 +148,20 @@ fn listeners_and_flows_have_names_and_counters() {
 
 #[test]
 fn each_filter_selects_listeners_and_flows() {
-    let rig = Rig::new();
-    let ([near, remote], [near6, _]) = (rig.backends(V4), rig.backends(V6));
+    let fixture = Fixture::new();
+    let ([near, remote], [near6, _]) = (fixture.backends(V4), fixture.backends(V6));
     let (web, dns, six) = (V4.vip(1, 80), V4.vip(1, 53), V6.vip(2, 80));
     let mut served =
         [listener(Udp, dns, &[near]), listener(Tcp, web, &[remote]), listener(Tcp, six, &[near6])];
     served[2].origin.gateway = "lab/six".into();
-    rig.agent.serve(served);
-    let (client, far) = (&rig.network.client, &rig.network.far);
+    fixture.agent.serve(served);
+    let (client, far) = (&fixture.network.client, &fixture.network.far);
     let open = [client.connect(Udp, dns), far.connect(Tcp, web), client.connect(Tcp, six)]
         .map(Result::unwrap);
     assert!(open.iter().all(|connection| connection.ask().is_ok()));
 
     let found = |words: &str| -> BTreeSet<_> {
-        rig.records(words).iter().map(|it| word(&it["frontend"]).parse().unwrap()).collect()
+        fixture.records(words).iter().map(|it| word(&it["frontend"]).parse().unwrap()).collect()
     };
     for (filter, expected) in [
         ("--protocol UDP".into(), vec![dns]),
@@ -187,11 +187,11 @@ fn each_filter_selects_listeners_and_flows() {
 #[test]
 fn a_long_list_of_flows_is_whole_in_every_format() {
     const PORTS: std::ops::Range<u16> = 10_000..12_500;
-    let rig = Rig::new();
-    let (vip, client) = (V4.vip(1, 53), &rig.network.client);
-    let mut served = listener(Udp, vip, &rig.backends(V4));
+    let fixture = Fixture::new();
+    let (vip, client) = (V4.vip(1, 53), &fixture.network.client);
+    let mut served = listener(Udp, vip, &fixture.backends(V4));
     served.policy.idle_timeout_seconds = Some(3600);
-    rig.agent.serve([served]);
+    fixture.agent.serve([served]);
     for port in PORTS {
         // The second question establishes the flow. Until then, it may make way for another.
         let connection = client.connect_from(port, Udp, vip).unwrap();
@@ -199,8 +199,8 @@ fn a_long_list_of_flows_is_whole_in_every_format() {
     }
 
     let expected: Vec<_> = PORTS.map(|port| client.at(V4, port).to_string()).collect();
-    let yaml: Vec<Value> = serde_yaml_ng::from_str(&rig.run("flows -o yaml").text()).unwrap();
-    let (json, table) = (rig.records("flows"), rig.run("flows").text());
+    let yaml: Vec<Value> = serde_yaml_ng::from_str(&fixture.run("flows -o yaml").text()).unwrap();
+    let (json, table) = (fixture.records("flows"), fixture.run("flows").text());
     for mut clients in [
         json.iter().map(|flow| word(&flow["client"])).collect::<Vec<_>>(),
         yaml.iter().map(|flow| word(&flow["client"])).collect(),
@@ -211,21 +211,21 @@ fn a_long_list_of_flows_is_whole_in_every_format() {
     }
 
     let (_, closed) = io::pipe().unwrap();
-    let ran = run(rig.command("flows").stdout(closed), "");
-    assert_eq!((ran.code, ran.stderr.as_str()), (Some(0), ""));
+    let outcome = run(fixture.command("flows").stdout(closed), "");
+    assert_eq!((outcome.code, outcome.stderr.as_str()), (Some(0), ""));
 }
 
 #[test]
 fn trace_shows_the_decisions_and_drops_that_match() {
-    let rig = Rig::new();
-    let (served, empty, client) = (V4.vip(1, 80), V4.vip(1, 81), &rig.network.client);
-    rig.agent.serve([listener(Tcp, served, &rig.backends(V4)), listener(Tcp, empty, &[])]);
+    let fixture = Fixture::new();
+    let (served, empty, client) = (V4.vip(1, 80), V4.vip(1, 81), &fixture.network.client);
+    fixture.agent.serve([listener(Tcp, served, &fixture.backends(V4)), listener(Tcp, empty, &[])]);
 
-    let trace = Trace::start(&rig, &format!("-o json --count 2 --client {}", client.ip(V4)));
-    rig.run("trace --duration 1m").fails_naming(&["another trace"]);
-    rig.network.far.ask(Tcp, served).unwrap();
+    let trace = Trace::start(&fixture, &format!("-o json --count 2 --client {}", client.ip(V4)));
+    fixture.run("trace --duration 1m").fails_naming(&["another trace"]);
+    fixture.network.far.ask(Tcp, served).unwrap();
     let connection = client.connect(Tcp, served).unwrap();
-    let backend = rig.backend_named(&connection.ask().unwrap().name, V4);
+    let backend = fixture.backend_named(&connection.ask().unwrap().name, V4);
     client.connect(Tcp, empty).unwrap_err();
 
     let events = trace.events();
@@ -241,19 +241,19 @@ fn trace_shows_the_decisions_and_drops_that_match() {
         ["refused", "no_backend", "tcp-81"]
     );
 
-    let trace = Trace::start(&rig, "");
+    let trace = Trace::start(&fixture, "");
     kill(Pid::from_raw(trace.0.id().cast_signed()), Signal::SIGINT).unwrap();
     assert_eq!(trace.text(), "");
-    assert_eq!(rig.run("trace --duration 100ms").text(), "");
+    assert_eq!(fixture.run("trace --duration 100ms").text(), "");
 }
 
 #[test]
 fn trace_keeps_to_its_rate_and_counts_the_rest() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     let vip = V4.vip(1, 53);
-    rig.agent.serve([listener(Udp, vip, &[])]);
-    let socket = rig.network.client.run(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
-    let mut trace = Trace::start(&rig, "-o json --rate 2 --count 3");
+    fixture.agent.serve([listener(Udp, vip, &[])]);
+    let socket = fixture.network.client.run(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
+    let mut trace = Trace::start(&fixture, "-o json --rate 2 --count 3");
     eventually("three events have come", || {
         (0..50).try_for_each(|_| socket.send_to(b"?", vip).map(drop))?;
         ensure!(trace.0.try_wait()?.is_some());
@@ -266,19 +266,19 @@ fn trace_keeps_to_its_rate_and_counts_the_rest() {
 
 #[test]
 fn names_from_an_agent_cannot_steer_the_terminal() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     let vip = V4.vip(1, 80);
-    let mut served = listener(Tcp, vip, &rig.backends(V4)[..1]);
+    let mut served = listener(Tcp, vip, &fixture.backends(V4)[..1]);
     served.origin.gateway = "lab/\x1b]0;title\x07\u{9b}2J".into();
-    rig.agent.serve([served]);
+    fixture.agent.serve([served]);
 
-    let trace = Trace::start(&rig, "--count 1");
-    let connection = rig.network.client.connect(Tcp, vip).unwrap();
+    let trace = Trace::start(&fixture, "--count 1");
+    let connection = fixture.network.client.connect(Tcp, vip).unwrap();
     let mut texts = vec![trace.text()];
     for command in ["listeners", "flows", &format!("explain tcp {} {vip}", connection.address())] {
         texts.extend(
             ["table", "json", "yaml"]
-                .map(|format| rig.run(&format!("{command} -o {format}")).text()),
+                .map(|format| fixture.run(&format!("{command} -o {format}")).text()),
         );
     }
     for text in texts {

@@ -7,46 +7,46 @@ use blixt_lab::net::{
 use blixt_proto::model::Protocol::{Tcp, Udp};
 use serde_json::json;
 
-use crate::{has_row, rig::Rig, run};
+use crate::{fixture::Fixture, has_row, run};
 
 #[test]
 fn a_file_and_the_command_line_give_the_same_working_listener() {
-    let rig = Rig::new();
-    let (vip, [first, second]) = (V6.vip(1, 53), rig.backends(V6));
+    let fixture = Fixture::new();
+    let (vip, [first, second]) = (V6.vip(1, 53), fixture.backends(V6));
     let file = format!(
         "protocol: UDP\nfrontend: '{vip}'\nbackends:\n- address: '{first}'\n- {{address: '{second}', node: node2, weight: 3}}\n\
          announce: true\nforwarding: Direct\nsessionAffinity: ClientIP\nallowedSources: [fd00:99::/64, 2001:db8::1]\nidleTimeout: 5m\n"
     );
-    run(&mut rig.command("apply -f -"), file).text();
-    let applied = rig.records("listeners");
-    rig.run(&format!("delete udp {vip}")).text();
+    run(&mut fixture.command("apply -f -"), file).text();
+    let applied = fixture.records("listeners");
+    fixture.run(&format!("delete udp {vip}")).text();
     let options = "--announce --forwarding direct --session-affinity ClientIP --allowed-sources fd00:99::/64,2001:db8::1 --idle-timeout 5m";
-    let changes = rig.records(&format!("set udp {vip} {first} {second}@node2=3 {options}"));
+    let changes = fixture.records(&format!("set udp {vip} {first} {second}@node2=3 {options}"));
     assert_eq!(
         changes,
         [json!({"node": "node1", "protocol": "UDP", "frontend": vip, "result": "set"})]
     );
-    assert_eq!(rig.records("listeners"), applied);
+    assert_eq!(fixture.records("listeners"), applied);
 
     let listener = &applied[0];
     assert_eq!(listener["forwarding"], "Direct");
     assert_eq!(listener["allowedSources"], json!(["fd00:99::/64", "2001:db8::1/128"]));
     assert_eq!((&listener["manual"], &listener["idleTimeoutSeconds"]), (&json!(true), &json!(300)));
-    let table = rig.run("listeners --backends").text();
+    let table = fixture.run("listeners --backends").text();
     assert!(
         has_row(&table, &format!("node1 UDP {vip} weight-3 {second} - node2 ready 75.0%")),
         "{table}"
     );
-    assert!(has_row(&rig.run("listeners").text(), &format!("node1 UDP {vip} (manual)")));
-    let ask = || rig.network.client.ask(Udp, vip).unwrap().name;
+    assert!(has_row(&fixture.run("listeners").text(), &format!("node1 UDP {vip} (manual)")));
+    let ask = || fixture.network.client.ask(Udp, vip).unwrap().name;
     let pod = ask();
     assert!((0..20).all(|_| ask() == pod));
 }
 
 #[test]
 fn one_bad_listener_changes_nothing_and_is_named() {
-    let rig = Rig::new();
-    let (vip, own) = (V4.vip(1, 80), rig.network.nodes[0].at(V4, 22));
+    let fixture = Fixture::new();
+    let (vip, own) = (V4.vip(1, 80), fixture.network.nodes[0].at(V4, 22));
     let good = format!("{{protocol: TCP, frontend: '{}', backends: []}}\n---\n", V4.vip(2, 80));
     for (fields, causes) in [
         (format!("frontend: '{vip}'"), &["<stdin>:3", "missing field `backends`"][..]),
@@ -69,29 +69,31 @@ fn one_bad_listener_changes_nothing_and_is_named() {
         (format!("frontend: '{own}', backends: []"), &["node's own address"]),
         ("apiVersion: v1".into(), &["<stdin>:3", "use kubectl"]),
     ] {
-        run(&mut rig.command("apply -f -"), format!("{good}{{protocol: TCP, {fields}}}"))
+        run(&mut fixture.command("apply -f -"), format!("{good}{{protocol: TCP, {fields}}}"))
             .fails_naming(causes);
     }
-    assert_eq!(rig.frontends(""), [""; 0]);
+    assert_eq!(fixture.frontends(""), [""; 0]);
 
-    rig.run(&format!("set tcp {vip}")).text();
-    rig.run(&format!("delete tcp {vip} {}", V4.vip(2, 80)))
+    fixture.run(&format!("set tcp {vip}")).text();
+    fixture
+        .run(&format!("delete tcp {vip} {}", V4.vip(2, 80)))
         .fails_naming(&["10.99.0.202:80", "NotFound"]);
-    assert_eq!(rig.frontends(""), [format!("TCP {vip}")]);
+    assert_eq!(fixture.frontends(""), [format!("TCP {vip}")]);
 }
 
 #[test]
 fn the_control_plane_wins_whichever_came_first() {
-    let rig = Rig::new();
-    let (contested, spare, [manual, managed]) = (V4.vip(1, 80), V4.vip(2, 80), rig.backends(V4));
-    let answers = |vip| rig.network.client.ask(Tcp, vip).unwrap().name;
+    let fixture = Fixture::new();
+    let (contested, spare, [manual, managed]) =
+        (V4.vip(1, 80), V4.vip(2, 80), fixture.backends(V4));
+    let answers = |vip| fixture.network.client.ask(Tcp, vip).unwrap().name;
     for vip in [contested, spare] {
-        rig.run(&format!("set tcp {vip} {manual} --announce")).text();
-        assert_eq!(answers(vip), rig.pods[0].name);
+        fixture.run(&format!("set tcp {vip} {manual} --announce")).text();
+        assert_eq!(answers(vip), fixture.pods[0].name);
     }
 
-    rig.agent.serve([listener(Tcp, contested, &[managed])]);
-    rig.run(&format!("set tcp {contested} {manual}")).fails_naming(&["FailedPrecondition"]);
-    rig.run(&format!("delete tcp {contested}")).fails_naming(&["FailedPrecondition"]);
-    assert_eq!([contested, spare].map(answers), [1, 0].map(|pod| rig.pods[pod].name.clone()));
+    fixture.agent.serve([listener(Tcp, contested, &[managed])]);
+    fixture.run(&format!("set tcp {contested} {manual}")).fails_naming(&["FailedPrecondition"]);
+    fixture.run(&format!("delete tcp {contested}")).fails_naming(&["FailedPrecondition"]);
+    assert_eq!([contested, spare].map(answers), [1, 0].map(|pod| fixture.pods[pod].name.clone()));
 }

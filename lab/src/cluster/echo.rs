@@ -19,7 +19,7 @@ use super::manifest::PORT;
 use crate::{Namespace, eventually};
 
 /// How long an answer that is due may take on a busy machine.
-pub(super) const PATIENCE: Duration = Duration::from_secs(3);
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long to listen for an answer that is not due.
 const SILENCE: Duration = Duration::from_millis(300);
 /// So many flows miss one of four equal pods once in twenty million tries.
@@ -45,7 +45,7 @@ impl Client {
 
     /// Opens a flow from a new port.
     pub fn open(&self, protocol: Protocol, to: impl Into<SocketAddr>) -> io::Result<Flow> {
-        self.connect(0, protocol, to.into(), PATIENCE)
+        self.connect(0, protocol, to.into(), ANSWER_TIMEOUT)
     }
 
     /// The pod that answers a new flow.
@@ -108,7 +108,8 @@ impl Client {
                 for port in LOAD_PORTS {
                     let is_done = done.recv_timeout(LOAD_PAUSE) != Err(RecvTimeoutError::Timeout);
                     for protocol in [Protocol::Tcp, Protocol::Udp] {
-                        let flow = self.connect(port, protocol, (address, PORT).into(), PATIENCE);
+                        let flow =
+                            self.connect(port, protocol, (address, PORT).into(), ANSWER_TIMEOUT);
                         let answer = flow.and_then(|mut flow| flow.ask());
                         answer.unwrap_or_else(|error| panic!("a new {protocol} flow: {error}"));
                     }

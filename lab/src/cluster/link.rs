@@ -15,7 +15,7 @@ impl Cluster {
     }
 
     /// Makes the client send its packets for `ip` to `node`, whoever announces it.
-    pub fn steer(&self, ip: IpAddr, node: &str) -> Fault<'_> {
+    pub fn pin_neighbour(&self, ip: IpAddr, node: &str) -> Fault<'_> {
         let (client, mac) = (self.network("client"), self.mac(node));
         client.sh(&format!("ip neighbour replace {ip} dev eth0 lladdr {mac} nud permanent"));
         Fault::until(move || _ = client.sh(&format!("ip neighbour delete {ip} dev eth0")))

@@ -4,15 +4,15 @@
 //! [`Object`]s and traffic from the [`Client`]. The scripts in `lab/cluster` do the building.
 
 mod api;
-mod crowd;
+mod distribution;
 mod echo;
 mod fault;
 pub mod functions;
 mod link;
 pub mod manifest;
 mod object;
+mod open_flows;
 mod system;
-mod tally;
 mod tenant;
 
 use std::{
@@ -31,10 +31,10 @@ use serde_json::Value;
 use self::api::Api;
 pub use self::{
     api::Kind,
-    crowd::{Backends, Crowd, ask_at_once},
     echo::{Client, Flow},
     fault::{API_SERVER_PORT, Cut, Fault},
     object::{Condition, Object},
+    open_flows::{Backends, OpenFlows, ask_within},
     tenant::Tenant,
 };
 use crate::{Namespace, net::Host};

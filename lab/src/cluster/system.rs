@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{Cluster, Kind, Object, SYSTEM};
 use crate::eventually;
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Cluster {
     /// The pods of the `controlplane` or the `dataplane`.
@@ -26,8 +26,8 @@ impl Cluster {
         let port = serde_json::from_value(port["containerPort"].clone())?;
         let address = SocketAddr::new(pod.text("/status/podIP").parse()?, port);
         let mut stream =
-            self.network("cp").run(|| TcpStream::connect_timeout(&address, PATIENCE))?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+            self.network("cp").run(|| TcpStream::connect_timeout(&address, ANSWER_TIMEOUT))?;
+        stream.set_read_timeout(Some(ANSWER_TIMEOUT))?;
         stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
         let mut text = String::new();
         stream.read_to_string(&mut text)?;
@@ -35,7 +35,7 @@ impl Cluster {
     }
 
     /// The series of a metric that are 1 on a pod, each as the text of its labels.
-    pub fn ones(&self, pod: &Object, metric: &str) -> Result<Vec<String>> {
+    pub fn active_series(&self, pod: &Object, metric: &str) -> Result<Vec<String>> {
         let text = self.metrics(pod)?;
         let series = text.lines().filter_map(|it| it.strip_prefix(metric)?.strip_suffix(" 1"));
         Ok(series.map(str::to_owned).collect())
@@ -44,7 +44,9 @@ impl Cluster {
     /// The one replica that can be reached and says that it leads.
     pub fn leader(&self) -> Result<Object> {
         let mut pods = self.system_pods("controlplane")?;
-        pods.retain(|pod| self.ones(pod, "blixt_controlplane_leader").is_ok_and(|it| it == [""]));
+        pods.retain(|pod| {
+            self.active_series(pod, "blixt_controlplane_leader").is_ok_and(|it| it == [""])
+        });
         ensure!(pods.len() == 1, "{} replicas lead", pods.len());
         Ok(pods.remove(0))
     }
@@ -53,7 +55,7 @@ impl Cluster {
     pub fn owner(&self, ip: IpAddr) -> Result<String> {
         let (labels, mut owners) = (format!("{{address=\"{ip}\"}}"), Vec::new());
         for pod in self.system_pods("dataplane")? {
-            let announced = self.ones(&pod, "blixt_dataplane_address_announced");
+            let announced = self.active_series(&pod, "blixt_dataplane_address_announced");
             if announced.is_ok_and(|it| it.contains(&labels)) {
                 owners.push(pod.text("/spec/nodeName").to_owned());
             }
@@ -70,12 +72,14 @@ impl Cluster {
             ensure!(agents.len() == count, "there are {}", agents.len());
             for agent in &agents {
                 ensure!(agent["metadata"]["deletionTimestamp"].is_null(), "one is being replaced");
-                let up = self.ones(agent, "blixt_dataplane_peer_up")?;
+                let up = self.active_series(agent, "blixt_dataplane_peer_up")?;
                 ensure!(up.len() == count - 1, "{} hears {up:?}", agent.text("/spec/nodeName"));
-                let connected = self.ones(agent, "blixt_dataplane_controlplane_connected")?;
+                let connected =
+                    self.active_series(agent, "blixt_dataplane_controlplane_connected")?;
                 ensure!(connected == [""], "{} has no leader", agent.text("/spec/nodeName"));
             }
-            let connected = self.ones(&self.leader()?, "blixt_controlplane_agent_connected")?;
+            let connected =
+                self.active_series(&self.leader()?, "blixt_controlplane_agent_connected")?;
             ensure!(connected.len() == count, "the leader reaches {connected:?}");
             Ok(())
         });

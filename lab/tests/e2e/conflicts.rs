@@ -80,8 +80,10 @@ fn a_node_whose_address_changes_is_back_within_seconds() {
     eventually_within(Duration::from_secs(40), "the agents are in touch", || {
         for agent in cluster.system_pods("dataplane")? {
             ensure!(agent.text("/status/podIP") != "10.99.0.12", "its pod has the old address");
-            ensure!(cluster.ones(&agent, "blixt_dataplane_peer_up")?.len() == 1);
-            ensure!(cluster.ones(&agent, "blixt_dataplane_controlplane_connected")? == [""]);
+            ensure!(cluster.active_series(&agent, "blixt_dataplane_peer_up")?.len() == 1);
+            ensure!(
+                cluster.active_series(&agent, "blixt_dataplane_controlplane_connected")? == [""]
+            );
         }
         Ok(())
     });

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use crate::ACCEPTED;
 
 /// Each of Blixt's pods, and how often its container has restarted.
-pub(crate) fn lives(cluster: &Cluster) -> Vec<(String, Value)> {
+pub(crate) fn restart_counts(cluster: &Cluster) -> Vec<(String, Value)> {
     let pods = cluster.list(Kind::POD, SYSTEM, "app=blixt").unwrap();
     let restarts = |pod: &Value| pod["status"]["containerStatuses"][0]["restartCount"].clone();
     pods.iter().map(|pod| (pod.name().to_owned(), restarts(pod))).collect()
@@ -33,7 +33,7 @@ fn crds_may_come_late_and_be_upgraded_without_a_restart() {
     crate::assert_names(&install().unwrap_err().to_string(), "GatewayClass");
     // The agents start only once the control plane has made their certificate.
     cluster.kubectl(&["-n", SYSTEM, "rollout", "status", "--timeout=2m", "daemonset"]);
-    let started = lives(&cluster);
+    let started = restart_counts(&cluster);
     assert!(started.iter().all(|(_, restarts)| restarts == 0), "{started:?}");
 
     cluster.call(&["install_gateway_api", "v1alpha2"]);
@@ -67,7 +67,7 @@ fn crds_may_come_late_and_be_upgraded_without_a_restart() {
     // Starting a cluster is slow, so this one also stands for its kind of pod network.
     crate::networks::every_client_reaches_every_backend(&cluster);
 
-    assert_eq!(lives(&cluster), started);
+    assert_eq!(restart_counts(&cluster), started);
     let mut forbidden = cluster.requests();
     forbidden.retain(|request| request["responseStatus"]["code"] == 403);
     assert_eq!(forbidden, [Value::Null; 0], "the roles cover what the control plane does");

@@ -17,8 +17,8 @@ use self::{
     routing::{Name, Routing},
 };
 use crate::{
+    connect::Options,
     output::{self, Format, Record, note, text::Rows},
-    reach::Options,
 };
 
 type Labels = BTreeMap<String, String>;
@@ -76,7 +76,7 @@ pub(crate) struct Ending {
 /// Where a command has left the canary.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Standing {
+struct CanaryStatus {
     routing: String,
     /// The canary's percentage of new flows.
     weight: u32,
@@ -86,7 +86,7 @@ struct Standing {
     finished: bool,
 }
 
-impl Record for Standing {
+impl Record for CanaryStatus {
     fn write(&self, rows: &mut Rows) {
         rows.row(&["ROUTING", "WEIGHT", "STABLE PODS", "CANARY PODS", "FINISHED"]);
         let Self { routing, weight, stable_pods, canary_pods, finished } = self;
@@ -101,13 +101,13 @@ impl Record for Standing {
     }
 }
 
-pub(super) async fn run(step: Step, reach: &Options, format: Format) -> Result<()> {
+pub(super) async fn run(step: Step, options: &Options, format: Format) -> Result<()> {
     let (Step::Start { target, .. }
     | Step::Weight { target, .. }
     | Step::Promote(Ending { target, .. })
     | Step::Abort(Ending { target, .. })) = &step;
-    let routing = Routing::find(reach, &target.name, target.wait).await?;
-    let pods = Pods::find(reach, &routing, &target.pods_context, target.wait).await?;
+    let routing = Routing::find(options, &target.name, target.wait).await?;
+    let pods = Pods::find(options, &routing, &target.pods_context, target.wait).await?;
     let mut canary = Canary { routing, pods };
     match step {
         Step::Start { pods, weight, .. } => canary.start(pods, weight).await?,
@@ -117,14 +117,14 @@ pub(super) async fn run(step: Step, reach: &Options, format: Format) -> Result<(
     }
 
     let Canary { routing, pods } = canary;
-    let standing = Standing {
+    let status = CanaryStatus {
         routing: routing.to_string(),
         weight: routing.weight(),
         stable_pods: pods.in_lane(Lane::Stable).await?.len(),
         canary_pods: pods.in_lane(Lane::Canary).await?.len(),
         finished: routing.canary_labels().is_none(),
     };
-    Ok(output::print(format, &standing)?)
+    Ok(output::print(format, &status)?)
 }
 
 struct Canary {

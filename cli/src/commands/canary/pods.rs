@@ -28,7 +28,7 @@ use super::{
     routing::{POLL, Routing},
     selector,
 };
-use crate::{cluster::Cluster, output::note, reach::Options};
+use crate::{cluster::Cluster, connect::Options, output::note};
 
 const CONCURRENT_PATCHES: usize = 8;
 /// A pod that has ended lingers, for long if it was evicted, and is no endpoint.
@@ -55,12 +55,12 @@ impl fmt::Display for Lane {
 }
 
 pub(super) struct Pods {
-    sites: Vec<Site>,
-    patience: Duration,
+    services: Vec<ClusterService>,
+    timeout: Duration,
 }
 
 /// The Service in one cluster.
-struct Site {
+struct ClusterService {
     client: Client,
     namespace: String,
     service: String,
@@ -69,10 +69,10 @@ struct Site {
 
 impl Pods {
     pub(super) async fn find(
-        reach: &Options,
+        options: &Options,
         routing: &Routing,
         contexts: &[String],
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Self> {
         let backend = &routing.spec().backend;
         ensure!(
@@ -83,10 +83,10 @@ impl Pods {
         let is_for_all = routing.spec().traffic_type == TrafficType::MultiCluster;
         let contexts_are_default = contexts.is_empty();
         let contexts = contexts.iter().cloned().map(Some);
-        let own = contexts_are_default.then(|| reach.context.clone());
-        let mut sites = Vec::new();
+        let own = contexts_are_default.then(|| options.context.clone());
+        let mut services = Vec::new();
         for context in contexts.chain(own) {
-            let mut options = reach.clone();
+            let mut options = options.clone();
             options.context = context;
             let Cluster { client, server, .. } = Cluster::open(&options).await?;
             let (namespace, name) = (routing.namespace(), &backend.object.name);
@@ -102,14 +102,14 @@ impl Pods {
             );
             let labels = service.spec.and_then(|it| it.selector).filter(|it| !it.is_empty());
             let labels = labels.with_context(|| format!("Service {name} has no selector"))?;
-            sites.push(Site {
+            services.push(ClusterService {
                 client,
                 namespace,
                 service: name.clone(),
                 selector: selector(&labels),
             });
         }
-        Ok(Self { sites, patience })
+        Ok(Self { services, timeout })
     }
 
     /// Puts the pods with the `canary`'s labels in its lane, and if asked all others in the other.
@@ -136,8 +136,8 @@ impl Pods {
         phases: &str,
         lane: impl Fn(&PartialObjectMeta<Pod>) -> Option<Lane>,
     ) -> Result<()> {
-        for site in &self.sites {
-            let (api, pods) = (site.api(), site.pods(phases).await?);
+        for service in &self.services {
+            let (api, pods) = (service.api(), service.pods(phases).await?);
             let patches = pods.iter().filter(|pod| lane(pod) != Lane::of(pod)).map(async |pod| {
                 let labels = json!({LANE_LABEL: lane(pod).map(|it| it.to_string())});
                 let patch = Patch::Merge(json!({"metadata": {"labels": labels}}));
@@ -155,23 +155,27 @@ impl Pods {
 
     pub(super) async fn in_lane(&self, lane: Lane) -> Result<Vec<PartialObjectMeta<Pod>>> {
         let mut pods = Vec::new();
-        for site in &self.sites {
+        for service in &self.services {
             pods.extend(
-                site.pods(ALIVE).await?.into_iter().filter(|pod| Lane::of(pod) == Some(lane)),
+                service.pods(ALIVE).await?.into_iter().filter(|pod| Lane::of(pod) == Some(lane)),
             );
         }
         Ok(pods)
     }
 
-    /// Waits until a lane is empty. Unless its pods `are_doomed`, returns at once the names of any
+    /// Waits until a lane is empty. Unless its pods `are_scaled_down`, returns at once the names of any
     /// that are not terminating.
-    pub(super) async fn await_gone(&self, lane: Lane, are_doomed: bool) -> Result<Vec<String>> {
-        let deadline = Instant::now() + self.patience;
+    pub(super) async fn await_gone(
+        &self,
+        lane: Lane,
+        are_scaled_down: bool,
+    ) -> Result<Vec<String>> {
+        let deadline = Instant::now() + self.timeout;
         loop {
             let pods = self.in_lane(lane).await?;
             let staying = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
             let staying: Vec<_> = staying.map(ResourceExt::name_any).collect();
-            let Some(pod) = pods.first().filter(|_| are_doomed || staying.is_empty()) else {
+            let Some(pod) = pods.first().filter(|_| are_scaled_down || staying.is_empty()) else {
                 return Ok(staying);
             };
             ensure!(
@@ -186,13 +190,13 @@ impl Pods {
     /// Waits until the Service's endpoints have caught up with the pods that are gone, which takes a
     /// while in a busy cluster.
     pub(super) async fn await_unlisted(&self) -> Result<()> {
-        let deadline = Instant::now() + self.patience;
-        for site in &self.sites {
-            while let Some(pod) = site.ghost().await? {
+        let deadline = Instant::now() + self.timeout;
+        for service in &self.services {
+            while let Some(pod) = service.stale_endpoint().await? {
                 ensure!(
                     Instant::now() < deadline,
                     "pod {pod} has ended, and is still an endpoint of Service {}; run this again",
-                    site.service
+                    service.service
                 );
                 sleep(POLL).await;
             }
@@ -207,37 +211,37 @@ impl Pods {
             !self.in_lane(winner).await?.is_empty(),
             "nothing was scaled: the {winner} lane has no pod"
         );
-        let mut doomed = Vec::new();
-        for site in &self.sites {
-            let mut pods = site.pods(ALIVE).await?;
+        let mut to_scale = Vec::new();
+        for service in &self.services {
+            let mut pods = service.pods(ALIVE).await?;
             pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
             let (losers, others): (Vec<_>, Vec<_>) =
                 pods.iter().partition(|it| Lane::of(it) == Some(lane));
-            let mut spared = BTreeSet::new();
+            let mut to_keep = BTreeSet::new();
             for pod in others {
-                spared.extend(site.workload(pod).await?);
+                to_keep.extend(service.workload(pod).await?);
             }
             let mut workloads = BTreeSet::new();
             for pod in losers {
                 let name = pod.name_any();
-                let workload = site.workload(pod).await?;
+                let workload = service.workload(pod).await?;
                 let workload = workload
                     .with_context(|| format!("pod {name} is of no Deployment or StatefulSet"))?;
                 ensure!(
-                    !spared.contains(&workload),
+                    !to_keep.contains(&workload),
                     "{} {} has pods outside the {lane} lane too",
                     workload.0,
                     workload.1
                 );
                 workloads.insert(workload);
             }
-            doomed.extend(workloads.into_iter().map(|workload| (site, workload)));
+            to_scale.extend(workloads.into_iter().map(|workload| (service, workload)));
         }
-        for (site, (kind, name)) in doomed {
+        for (service, (kind, name)) in to_scale {
             let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("apps", "v1", &kind));
             let api = Api::<DynamicObject>::namespaced_with(
-                site.client.clone(),
-                &site.namespace,
+                service.client.clone(),
+                &service.namespace,
                 &resource,
             );
             let zero = Patch::Merge(json!({"spec": {"replicas": 0}}));
@@ -249,7 +253,7 @@ impl Pods {
     }
 }
 
-impl Site {
+impl ClusterService {
     fn api(&self) -> Api<Pod> {
         Api::namespaced(self.client.clone(), &self.namespace)
     }
@@ -261,7 +265,7 @@ impl Site {
     }
 
     /// A pod that has ended, and that the Service still has as a ready endpoint.
-    async fn ghost(&self) -> Result<Option<String>> {
+    async fn stale_endpoint(&self) -> Result<Option<String>> {
         let slices = Api::<EndpointSlice>::namespaced(self.client.clone(), &self.namespace);
         let label = format!("kubernetes.io/service-name={}", self.service);
         let slices = slices.list(&ListParams::default().labels(&label)).await;

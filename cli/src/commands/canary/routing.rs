@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::{Labels, pods::Lane};
 use crate::{
     cluster::{Cluster, full_name},
-    reach::Options,
+    connect::Options,
 };
 
 pub(super) const POLL: Duration = Duration::from_millis(200);
@@ -43,12 +43,12 @@ impl FromStr for Name {
 pub(super) struct Routing {
     api: Api<BackendRouting>,
     object: BackendRouting,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Routing {
-    pub(super) async fn find(reach: &Options, name: &Name, patience: Duration) -> Result<Self> {
-        let (Name { namespace, name }, cluster) = (name, Cluster::open(reach).await?);
+    pub(super) async fn find(options: &Options, name: &Name, timeout: Duration) -> Result<Self> {
+        let (Name { namespace, name }, cluster) = (name, Cluster::open(options).await?);
         let api = Api::<BackendRouting>::namespaced(cluster.client.clone(), namespace);
         let found = api.get_opt(name).await;
         let object =
@@ -56,7 +56,7 @@ impl Routing {
                 Some(routing) => routing,
                 None => api.get(&of_topology(&cluster, namespace, name).await?).await?,
             };
-        let routing = Self { api, object, patience };
+        let routing = Self { api, object, timeout };
         let older = routing.spec().forwarding.iter().flat_map(|it| [&it.stable, &it.canary]);
         ensure!(
             older.flatten().all(|it| it.name.is_empty()),
@@ -106,7 +106,7 @@ impl Routing {
     }
 
     pub(super) async fn await_ready(&mut self) -> Result<()> {
-        let deadline = Instant::now() + self.patience;
+        let deadline = Instant::now() + self.timeout;
         loop {
             let generation = self.object.metadata.generation;
             let status =
@@ -125,7 +125,7 @@ impl Routing {
             ensure!(
                 Instant::now() < deadline,
                 "BackendRouting {self} is not ready after {}: {}",
-                humantime::format_duration(self.patience),
+                humantime::format_duration(self.timeout),
                 ready.map_or("the control plane has not answered", |it| &it.message)
             );
             sleep(POLL).await;

@@ -260,7 +260,7 @@ fn backends(check: Check, listeners: &[v1::ListenerState]) -> Finding {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::Verdict, *};
+    use super::{super::Outcome, *};
 
     fn check() -> Check {
         Check::new("test", "node1")
@@ -268,13 +268,13 @@ mod tests {
 
     #[test]
     fn kernels_are_compared_by_number() {
-        for (release, verdict) in [
-            ("4.19.0-27-amd64", Verdict::Failed),
-            ("5.15.0", Verdict::Failed),
-            ("6.1.0-rc1", Verdict::Ok),
-            ("10.0", Verdict::Ok),
+        for (release, outcome) in [
+            ("4.19.0-27-amd64", Outcome::Failed),
+            ("5.15.0", Outcome::Failed),
+            ("6.1.0-rc1", Outcome::Ok),
+            ("10.0", Outcome::Ok),
         ] {
-            assert_eq!(kernel(check(), release).result, verdict, "{release}");
+            assert_eq!(kernel(check(), release).result, outcome, "{release}");
         }
     }
 
@@ -285,7 +285,7 @@ mod tests {
         let on = |days| certificate(check(), &status, UNIX_EPOCH + Duration::from_secs(days * day));
         assert_eq!(
             [1, 25, 31].map(|it| on(it).result),
-            [Verdict::Ok, Verdict::Warning, Verdict::Failed]
+            [Outcome::Ok, Outcome::Warning, Outcome::Failed]
         );
     }
 
@@ -294,7 +294,7 @@ mod tests {
         let at = |used| tables(check(), &[v1::Table { name: "flows".into(), used, capacity: 100 }]);
         assert_eq!(
             [89, 90, 100].map(|it| at(it).result),
-            [Verdict::Ok, Verdict::Warning, Verdict::Failed]
+            [Outcome::Ok, Outcome::Warning, Outcome::Failed]
         );
     }
 
@@ -307,7 +307,7 @@ mod tests {
         };
         assert_eq!(peers(check(), &[peer("a", "up"), peer("b", "unknown")]).detail, "1 of 2 up");
         let finding = peers(check(), &[peer("a", "up"), peer("b", "down"), peer("", "down")]);
-        assert_eq!(finding.result, Verdict::Failed);
+        assert_eq!(finding.result, Outcome::Failed);
         assert_eq!(finding.detail, "no answer to probes from b (10.0.0.1), 10.0.0.1");
         assert!(finding.remedy.contains("UDP port 9877 and TCP port 9875"));
         let finding = peers(check(), &[peer("b", "down"), peer("c", "down")]);
@@ -328,7 +328,7 @@ mod tests {
                 &v1::Status { attachments: vec![uplink(error)], ..Default::default() },
             )
         };
-        assert_eq!(with("").result, Verdict::Ok);
+        assert_eq!(with("").result, Outcome::Ok);
         assert_eq!(
             with("it has been removed").detail,
             "the program on eth0 may not see its packets: it has been removed"
@@ -351,8 +351,8 @@ mod tests {
             }],
             ..Default::default()
         };
-        assert_eq!(addresses(check(), &status("a", "")).result, Verdict::Failed);
-        assert_eq!(addresses(check(), &status("b", "")).result, Verdict::Ok);
+        assert_eq!(addresses(check(), &status("a", "")).result, Outcome::Failed);
+        assert_eq!(addresses(check(), &status("b", "")).result, Outcome::Ok);
         assert!(compare(&[status("a", "eth0"), status("b", "")]).is_empty());
         assert_eq!(
             compare(&[status("a", "eth0"), status("b", "eth0")])[0].detail,

@@ -15,7 +15,7 @@ use kube::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Check, Finding, Verdict, agent, some_of};
+use super::{Check, Finding, Outcome, agent, some_of};
 use crate::{
     cluster::{Cluster, Component, full_name, items, node_of, why_down, word},
     output,
@@ -155,7 +155,7 @@ async fn gateways(cluster: &Cluster, unowned: &BTreeSet<&str>) -> Result<Vec<Fin
     for class in &classes {
         let fault = fault("classes", "GatewayClass", class, &class.data["status"], &["Accepted"]);
         findings.push(match fault {
-            Some(fault) => Finding { result: Verdict::Failed, ..fault },
+            Some(fault) => Finding { result: Outcome::Failed, ..fault },
             None => Check::new("classes", class.name_any()).ok("accepted"),
         });
     }

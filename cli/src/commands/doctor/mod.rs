@@ -9,13 +9,13 @@ use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
 
 use crate::{
+    connect::{Agent, Agents, Options},
     output::{self, Format, List, Record, text::Rows},
-    reach::{Agent, Fleet, Options},
 };
 
-pub(super) async fn run(reach: &Options, format: Format) -> Result<()> {
-    let mut findings = match Fleet::find_any(reach).await {
-        Ok(fleet) => examine(&fleet, reach.node.as_deref()).await,
+pub(super) async fn run(options: &Options, format: Format) -> Result<()> {
+    let mut findings = match Agents::find_any(options).await {
+        Ok(agents) => examine(&agents, options.node.as_deref()).await,
         Err(error) => vec![Check::new("access", "").failed(
             output::causes(&error),
             "See that kubectl works with the same kubeconfig, or check the options for reaching agents.",
@@ -25,18 +25,18 @@ pub(super) async fn run(reach: &Options, format: Format) -> Result<()> {
     findings.sort_by_key(|finding| finding.result);
     let mut list = List::new(format);
     let printed = findings.iter().try_for_each(|it| list.push(it)).and_then(|()| list.finish());
-    let failed = findings.iter().filter(|finding| finding.result == Verdict::Failed).count();
+    let failed = findings.iter().filter(|finding| finding.result == Outcome::Failed).count();
     ensure!(failed == 0, "{failed} of {} checks failed", findings.len());
     Ok(printed?)
 }
 
-async fn examine(fleet: &Fleet, node: Option<&str>) -> Vec<Finding> {
+async fn examine(agents: &Agents, node: Option<&str>) -> Vec<Finding> {
     let (mut findings, mut statuses) = (Vec::new(), Vec::new());
-    let mut agents = std::pin::pin!(fleet.connect());
-    while let Some((name, agent)) = agents.next().await {
+    let mut connections = std::pin::pin!(agents.connect());
+    while let Some((name, agent)) = connections.next().await {
         match async { read(agent?).await }.await {
             Ok((status, listeners)) => {
-                findings.extend(agent::examine(&status, &listeners, fleet.cluster.is_some()));
+                findings.extend(agent::examine(&status, &listeners, agents.cluster.is_some()));
                 statuses.push(status);
             }
             Err(error) => findings.push(Check::new("agent", name).failed(
@@ -47,7 +47,7 @@ async fn examine(fleet: &Fleet, node: Option<&str>) -> Vec<Finding> {
         }
     }
     findings.extend(agent::compare(&statuses));
-    if let Some(cluster) = &fleet.cluster {
+    if let Some(cluster) = &agents.cluster {
         findings.splice(..0, cluster::examine(cluster, node, &agent::unowned(&statuses)).await);
     }
     findings
@@ -60,7 +60,7 @@ async fn read(mut agent: Agent) -> Result<(v1::Status, Vec<v1::ListenerState>)> 
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Verdict {
+enum Outcome {
     Ok,
     /// Traffic may suffer, but Blixt itself works.
     Warning,
@@ -69,7 +69,7 @@ enum Verdict {
 
 #[derive(Debug, Serialize)]
 struct Finding {
-    result: Verdict,
+    result: Outcome,
     check: &'static str,
     subject: String,
     detail: String,
@@ -89,18 +89,18 @@ impl Check {
     }
 
     fn ok(self, detail: impl Into<String>) -> Finding {
-        self.answer(Verdict::Ok, detail.into(), String::new())
+        self.answer(Outcome::Ok, detail.into(), String::new())
     }
 
     fn warning(self, detail: impl Into<String>, remedy: impl Into<String>) -> Finding {
-        self.answer(Verdict::Warning, detail.into(), remedy.into())
+        self.answer(Outcome::Warning, detail.into(), remedy.into())
     }
 
     fn failed(self, detail: impl Into<String>, remedy: impl Into<String>) -> Finding {
-        self.answer(Verdict::Failed, detail.into(), remedy.into())
+        self.answer(Outcome::Failed, detail.into(), remedy.into())
     }
 
-    fn answer(self, result: Verdict, detail: String, remedy: String) -> Finding {
+    fn answer(self, result: Outcome, detail: String, remedy: String) -> Finding {
         Finding { result, check: self.name, subject: self.subject, detail, remedy }
     }
 }
@@ -110,9 +110,9 @@ impl Record for Finding {
 
     fn write(&self, rows: &mut Rows) {
         let result = match self.result {
-            Verdict::Ok => "ok",
-            Verdict::Warning => "WARNING",
-            Verdict::Failed => "FAILED",
+            Outcome::Ok => "ok",
+            Outcome::Warning => "WARNING",
+            Outcome::Failed => "FAILED",
         };
         rows.row(&[result, self.check, &self.subject, &self.detail]);
         if !self.remedy.is_empty() {

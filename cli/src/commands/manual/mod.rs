@@ -11,9 +11,9 @@ use serde::Serialize;
 pub(crate) use self::spec::Spec;
 use super::{filter, records::Frontend};
 use crate::{
+    connect::{Agent, Agents, Options},
     manifests::Sources,
     output::{Format, List, Record, text::Rows},
-    reach::{Agent, Fleet, Options},
 };
 
 #[derive(Debug, clap::Args)]
@@ -26,7 +26,7 @@ pub(crate) struct DeleteArgs {
     frontends: Vec<SocketAddr>,
 }
 
-pub(super) async fn apply(sources: &Sources, reach: &Options, format: Format) -> Result<()> {
+pub(super) async fn apply(sources: &Sources, options: &Options, format: Format) -> Result<()> {
     let mut places = BTreeMap::new();
     let mut listeners = Vec::new();
     for document in sources.read()? {
@@ -41,38 +41,38 @@ pub(super) async fn apply(sources: &Sources, reach: &Options, format: Format) ->
         }
         listeners.push(spec.encode().with_context(|| place.clone())?);
     }
-    set_all(listeners, reach, format).await
+    set_all(listeners, options, format).await
 }
 
-pub(super) async fn set(spec: Spec, reach: &Options, format: Format) -> Result<()> {
-    set_all(vec![spec.encode()?], reach, format).await
+pub(super) async fn set(spec: Spec, options: &Options, format: Format) -> Result<()> {
+    set_all(vec![spec.encode()?], options, format).await
 }
 
 async fn set_all(
     listeners: Vec<v1::ManualListener>,
-    reach: &Options,
+    options: &Options,
     format: Format,
 ) -> Result<()> {
-    let fleet = Fleet::find(reach).await?;
+    let agents = Agents::find(options).await?;
     ensure!(
-        fleet.len() == 1 || listeners.iter().all(|listener| !listener.announce),
+        agents.len() == 1 || listeners.iter().all(|listener| !listener.announce),
         "only one node may announce an address: choose it with --node"
     );
     let frontends: Vec<_> =
         listeners.iter().filter_map(|it| it.listener.as_ref()?.frontend.clone()).collect();
     let request = v1::SetListenersRequest { listeners };
-    change(&fleet, &frontends, "set", format, async |agent| {
+    change(&agents, &frontends, "set", format, async |agent| {
         agent.client.set_listeners(request.clone()).await.map(drop)
     })
     .await
 }
 
-pub(super) async fn delete(args: DeleteArgs, reach: &Options, format: Format) -> Result<()> {
+pub(super) async fn delete(args: DeleteArgs, options: &Options, format: Format) -> Result<()> {
     let DeleteArgs { protocol, frontends } = args;
     let frontend = |address| model::Frontend { address, protocol }.into();
     let request =
         v1::DeleteListenersRequest { frontends: frontends.into_iter().map(frontend).collect() };
-    change(&Fleet::find(reach).await?, &request.frontends, "deleted", format, async |agent| {
+    change(&Agents::find(options).await?, &request.frontends, "deleted", format, async |agent| {
         agent.client.delete_listeners(request.clone()).await.map(drop)
     })
     .await
@@ -80,7 +80,7 @@ pub(super) async fn delete(args: DeleteArgs, reach: &Options, format: Format) ->
 
 /// Makes a call on each agent, and lists what it changed.
 async fn change(
-    fleet: &Fleet,
+    agents: &Agents,
     frontends: &[v1::Frontend],
     result: &'static str,
     format: Format,
@@ -88,12 +88,12 @@ async fn change(
 ) -> Result<()> {
     // Nothing is printed until every agent has been called, so a closed pipe stops no change.
     let mut nodes = Vec::new();
-    let visit = fleet.visit(async |mut agent| {
+    let results = agents.for_each(async |mut agent| {
         call(&mut agent).await?;
         nodes.push(agent.status.node);
         Ok(())
     });
-    let failures = visit.await?;
+    let failures = results.await?;
     let print = || {
         let mut list = List::new(format);
         for node in &nodes {

@@ -11,16 +11,16 @@ use anyhow::Result;
 use blixt_lab::net::TIMEOUT;
 use socket2::{Domain, SockRef, Socket, Type};
 
-use crate::{cpu::Cpu, site::Site};
+use crate::{cpu::Cpu, testbed::Testbed};
 
 const WARMING: Duration = Duration::from_millis(10);
 const TURN: Duration = Duration::from_millis(100);
 const MESSAGE: [u8; 64] = [b'?'; 64];
 
 /// Connections a second, each with one round trip, after which the server closes it.
-pub(crate) fn connections(site: &Site, destinations: &[SocketAddr]) -> Result<f64> {
+pub(crate) fn connections(testbed: &Testbed, destinations: &[SocketAddr]) -> Result<f64> {
     let mut upcoming = destinations.iter().cycle();
-    with_server(site, destinations[0].port(), 1, || {
+    with_server(testbed, destinations[0].port(), 1, || {
         rate(|| {
             let mut stream = connect(upcoming.next().expect("a cycle has no end"))?;
             ask(&mut stream)?;
@@ -33,8 +33,8 @@ pub(crate) fn connections(site: &Site, destinations: &[SocketAddr]) -> Result<f6
 }
 
 /// Round trips a second on one connection.
-pub(crate) fn round_trips(site: &Site, destination: SocketAddr) -> Result<f64> {
-    with_server(site, destination.port(), usize::MAX, || {
+pub(crate) fn round_trips(testbed: &Testbed, destination: SocketAddr) -> Result<f64> {
+    with_server(testbed, destination.port(), usize::MAX, || {
         let mut stream = connect(&destination)?;
         rate(|| ask(&mut stream))
     })
@@ -42,13 +42,13 @@ pub(crate) fn round_trips(site: &Site, destination: SocketAddr) -> Result<f64> {
 
 /// Runs a client against a server that echoes up to `messages` on each connection.
 fn with_server(
-    site: &Site,
+    testbed: &Testbed,
     port: u16,
     messages: usize,
     client: impl FnOnce() -> Result<f64> + Send,
 ) -> Result<f64> {
     let cpu = Cpu::measured()?;
-    let listener = site.backend.run(|| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)))?;
+    let listener = testbed.backend.run(|| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)))?;
     // Accepted sockets inherit it.
     SockRef::from(&listener).set_read_timeout(Some(TIMEOUT))?;
     let serve = || {
@@ -62,8 +62,8 @@ fn with_server(
         Ok(())
     };
     thread::scope(|scope| {
-        let server = scope.spawn(|| cpu.run(&site.backend, serve));
-        let rate = cpu.run(&site.client, client);
+        let server = scope.spawn(|| cpu.run(&testbed.backend, serve));
+        let rate = cpu.run(&testbed.client, client);
         SockRef::from(&listener).shutdown(Shutdown::Both)?;
         server.join().expect("the server does not panic").and(rate)
     })

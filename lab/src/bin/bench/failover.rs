@@ -15,7 +15,7 @@ use std::{
 use anyhow::{Context, Result};
 use blixt_lab::{
     cluster::{
-        Backends, Cluster, Crowd, Cut, Fault, Tenant, ask_at_once,
+        Backends, Cluster, Cut, Fault, OpenFlows, Tenant, ask_within,
         manifest::{PORT, SERVICE_PORT, config, gateway, idle_service, routes},
     },
     eventually,
@@ -141,16 +141,16 @@ fn round(cluster: &Cluster, subject: &Subject<'_>) -> Result<Round> {
     let _first = by_hand(NODES[0]);
     eventually("every pod is reached", || backends.are_reached(Tcp, frontend, ""));
     let holder = cluster.resolve(frontend.ip(), &NODES)?;
-    let mut crowd = Crowd::open(cluster, iter::repeat_n((Tcp, frontend), CONNECTIONS));
+    let mut open = OpenFlows::open(cluster, iter::repeat_n((Tcp, frontend), CONNECTIONS));
 
     let start = Instant::now();
     let _cut = cluster.cut(holder, Cut::Silent);
     let _second = by_hand(NODES[1]);
     let gap = first_answer(cluster, frontend)? - start;
 
-    crowd.leave_out(backends, holder);
-    let living = u32::try_from(crowd.replies().count())?;
-    Ok(Round { gap, living, survived: living - u32::try_from(crowd.losses().len())? })
+    open.close_on_node(backends, holder);
+    let living = u32::try_from(open.replies().count())?;
+    Ok(Round { gap, living, survived: living - u32::try_from(open.losses().len())? })
 }
 
 /// Gives a node the address, and tells the client as a gratuitous ARP would.
@@ -166,7 +166,7 @@ fn first_answer(cluster: &Cluster, frontend: SocketAddr) -> Result<Instant> {
     thread::scope(|scope| {
         for _ in (0..TRIES).take_while(|_| answered.get().is_none()) {
             scope.spawn(|| {
-                if ask_at_once(&client, Tcp, frontend, TRY).is_ok() {
+                if ask_within(&client, Tcp, frontend, TRY).is_ok() {
                     answered.get_or_init(Instant::now);
                 }
             });

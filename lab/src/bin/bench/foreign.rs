@@ -19,12 +19,12 @@ use crate::{
     comparison::Plan,
     cpu::Cpu,
     estimate::Estimate,
+    generator::{Flows, PacketGenerator, SERVICE},
     report::{Goal, Report},
-    rig::{Flows, Rig, SERVICE},
     rounds::interleave,
-    site::{self, NODE_MAC},
     system::System::{self, BlixtTc, BlixtXdp, Routing},
     table::Table,
+    testbed::{self, NODE_MAC},
 };
 
 /// Different flows, so that no lucky bucket of a hash table decides the figure.
@@ -39,8 +39,8 @@ enum Traffic {
 }
 
 enum Subject<'a> {
-    Routing(Box<Rig>),
-    Blixt(System, &'a Rig, Traffic),
+    Routing(Box<PacketGenerator>),
+    Blixt(System, &'a PacketGenerator, Traffic),
 }
 
 /// Nanoseconds for a packet.
@@ -52,18 +52,24 @@ struct Sample {
 
 pub(crate) fn run(report: &mut Report, plan: &Plan) -> Result<()> {
     let start = |system: System| {
-        Rig::new(system, SERVICE, &Flows::new(SERVICE.flows, &system.destinations(SERVICE)))
+        PacketGenerator::new(
+            system,
+            SERVICE,
+            &Flows::new(SERVICE.flows, &system.destinations(SERVICE)),
+        )
     };
     let systems = plan.among(&[BlixtTc, BlixtXdp]);
-    let rigs = systems.iter().copied().map(start).collect::<Result<Vec<_>>>()?;
+    let generators = systems.iter().copied().map(start).collect::<Result<Vec<_>>>()?;
     let mut subjects = vec![Subject::Routing(Box::new(start(Routing)?))];
-    for (system, rig) in systems.into_iter().zip(&rigs) {
+    for (system, generator) in systems.into_iter().zip(&generators) {
         let traffic = [Traffic::ToPod, Traffic::ToNode, Traffic::FromEndpoint];
-        subjects.extend(traffic.map(|it| Subject::Blixt(system, rig, it)));
+        subjects.extend(traffic.map(|it| Subject::Blixt(system, generator, it)));
     }
     let samples = interleave(plan.rounds, &mut subjects, |subject| match subject {
-        Subject::Routing(rig) => Ok(Sample { cost: rig.nanoseconds_per_packet()?, overhead: 0.0 }),
-        Subject::Blixt(system, rig, traffic) => sample(*system, rig, *traffic),
+        Subject::Routing(generator) => {
+            Ok(Sample { cost: generator.nanoseconds_per_packet()?, overhead: 0.0 })
+        }
+        Subject::Blixt(system, generator, traffic) => sample(*system, generator, *traffic),
     })?;
 
     let routing = &samples[0];
@@ -97,18 +103,20 @@ pub(crate) fn run(report: &mut Report, plan: &Plan) -> Result<()> {
 }
 
 /// The mean time that a packet spends in the programs on the node's uplink.
-fn sample(system: System, rig: &Rig, traffic: Traffic) -> Result<Sample> {
-    let node = &rig.site.node;
+fn sample(system: System, generator: &PacketGenerator, traffic: Traffic) -> Result<Sample> {
+    let node = &generator.testbed.node;
     let ends = |number| {
-        let stranger = site::stranger(number);
+        let foreign_address = testbed::foreign_address(number);
         match traffic {
-            Traffic::ToPod => (stranger, site::endpoint(0, 443)),
-            Traffic::ToNode => (stranger, node.at(V4, 10_250)),
-            Traffic::FromEndpoint => (site::endpoint(0, stranger.port()), site::endpoint(1, 443)),
+            Traffic::ToPod => (foreign_address, testbed::endpoint(0, 443)),
+            Traffic::ToNode => (foreign_address, node.at(V4, 10_250)),
+            Traffic::FromEndpoint => {
+                (testbed::endpoint(0, foreign_address.port()), testbed::endpoint(1, 443))
+            }
         }
     };
-    let device = node.ifindex(&rig.site.uplink);
-    let own = programs(rig)?;
+    let device = node.ifindex(&generator.testbed.uplink);
+    let own = programs(generator)?;
     ensure!(own.len() == 1 + usize::from(system.is_xdp()), "{system} has {} programs", own.len());
     let empty =
         own.iter().map(|(hook, _)| Ok((*hook, hook.empty()?))).collect::<Result<Vec<_>>>()?;
@@ -126,8 +134,8 @@ fn sample(system: System, rig: &Rig, traffic: Traffic) -> Result<Sample> {
 }
 
 /// The agent's programs for its uplink, told from those of other agents by their flow table.
-fn programs(rig: &Rig) -> Result<Vec<(Hook, OwnedFd)>> {
-    let pins = rig.agent().context("the rig has no agent")?.pins_from_outside();
+fn programs(generator: &PacketGenerator) -> Result<Vec<(Hook, OwnedFd)>> {
+    let pins = generator.agent().context("the generator has no agent")?.pins_from_outside();
     let mut layouts = fs::read_dir(pins)?.flatten();
     let flows = layouts.find_map(|layout| MapInfo::from_pin(layout.path().join("FLOWS")).ok());
     let flows = flows.context("the agent has pinned no flow table")?.id();

@@ -8,15 +8,15 @@ mod estimate;
 mod exchange;
 mod failover;
 mod foreign;
+mod generator;
 mod packets;
 mod report;
-mod rig;
 mod rounds;
 mod scale;
-mod site;
 mod system;
 mod table;
 mod tcp;
+mod testbed;
 
 use std::{
     fs,

@@ -8,8 +8,8 @@ use blixt_lab::Namespace;
 use crate::{
     comparison::{Comparison, Plan, difference},
     estimate::{Estimate, grouped},
+    generator::{Flows, PacketGenerator, SERVICE},
     report::{Goal, Report},
-    rig::{Flows, Rig, SERVICE},
     rounds::interleave,
     system::{
         Service,
@@ -134,17 +134,17 @@ fn measure<const N: usize>(
     plan: &Plan,
     groups: [(&[System], Service); N],
 ) -> Result<[Comparison; N]> {
-    let mut rigs = Vec::new();
+    let mut generators = Vec::new();
     for (systems, service) in groups {
         let mut made = HashMap::new();
         for system in systems {
             let flows = made.entry(system.destinations(service));
             let flows = flows.or_insert_with_key(|to| Flows::new(service.flows, to));
-            rigs.push((system, Rig::new(*system, service, flows)?));
+            generators.push((system, PacketGenerator::new(*system, service, flows)?));
         }
     }
-    let samples = interleave(plan.rounds, &mut rigs, |(system, rig)| {
-        rig.nanoseconds_per_packet().with_context(|| system.name())
+    let samples = interleave(plan.rounds, &mut generators, |(system, generator)| {
+        generator.nanoseconds_per_packet().with_context(|| system.name())
     });
     let mut samples = samples?.into_iter();
     Ok(groups.map(|(systems, _)| Comparison::new(systems, &mut samples)))

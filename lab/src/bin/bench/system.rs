@@ -21,7 +21,7 @@ use tempfile::NamedTempFile;
 
 use crate::{
     cpu::Cpu,
-    site::{self, Site},
+    testbed::{self, Testbed},
 };
 
 /// Longer than any benchmark, so that no flow expires while it waits for its turn.
@@ -65,11 +65,11 @@ impl Service {
     }
 
     pub(crate) fn frontends(self) -> Vec<SocketAddr> {
-        (0..self.listeners).map(|number| site::frontend(number, self.port)).collect()
+        (0..self.listeners).map(|number| testbed::frontend(number, self.port)).collect()
     }
 
     pub(crate) fn backends(self) -> Vec<SocketAddr> {
-        (0..self.endpoints).map(|number| site::endpoint(number, self.port)).collect()
+        (0..self.endpoints).map(|number| testbed::endpoint(number, self.port)).collect()
     }
 }
 
@@ -95,40 +95,40 @@ impl System {
         if self == Self::Routing { service.backends() } else { service.frontends() }
     }
 
-    pub(crate) fn start(self, site: &Site, service: Service) -> Result<Running> {
+    pub(crate) fn start(self, testbed: &Testbed, service: Service) -> Result<Running> {
         match self {
             Self::Routing => Ok(Running::default()),
-            Self::Nftables => Ok(nftables(&site.node, service)),
-            Self::KubeProxy => kube_proxy(&site.node, service),
-            Self::Haproxy => haproxy(&site.node, service),
-            Self::BlixtTc | Self::BlixtXdp => self.blixt(site, service, Forwarding::Nat),
+            Self::Nftables => Ok(nftables(&testbed.node, service)),
+            Self::KubeProxy => kube_proxy(&testbed.node, service),
+            Self::Haproxy => haproxy(&testbed.node, service),
+            Self::BlixtTc | Self::BlixtXdp => self.blixt(testbed, service, Forwarding::Nat),
             Self::BlixtTcDirect | Self::BlixtXdpDirect => {
-                self.blixt(site, service, Forwarding::Direct)
+                self.blixt(testbed, service, Forwarding::Direct)
             }
         }
     }
 
-    fn blixt(self, site: &Site, service: Service, forwarding: Forwarding) -> Result<Running> {
+    fn blixt(self, testbed: &Testbed, service: Service, forwarding: Forwarding) -> Result<Running> {
         let room = DEFAULT_MAX_FLOWS.max(service.flows + service.flows / 10);
         let room = format!("--max-flows={room}");
         let arguments = if self.is_xdp() { &[&room, "--xdp"][..] } else { &[&room[..]] };
-        let agent = Agent::start(&site.node, arguments);
+        let agent = Agent::start(&testbed.node, arguments);
         let backends = service.backends();
         let mut config = agent.config(service.frontends().into_iter().map(|frontend| {
             let mut listener = listener(service.protocol, frontend, &backends);
             listener.policy.forwarding = forwarding;
             listener.policy.idle_timeout_seconds = Some(IDLE_SECONDS);
             for endpoint in &mut listener.groups[0].endpoints {
-                endpoint.node.clone_from(&site.backend.name);
+                endpoint.node.clone_from(&testbed.backend.name);
             }
             listener
         }));
 
         let peer =
-            (forwarding == Forwarding::Direct).then(|| Agent::start(&site.backend, &[&room]));
+            (forwarding == Forwarding::Direct).then(|| Agent::start(&testbed.backend, &[&room]));
         if let Some(peer) = &peer {
             config.cluster.key = Key([7; 16]);
-            for (host, excluded) in [(&site.node, false), (&site.backend, true)] {
+            for (host, excluded) in [(&testbed.node, false), (&testbed.backend, true)] {
                 let peer = Peer { address: host.ip(V4), excluded };
                 config.cluster.peers.insert(host.name.clone(), peer);
             }
@@ -141,7 +141,8 @@ impl System {
             Ok(())
         });
         // An agent that cannot have XDP goes on with tc, whose figure must not pass for XDP's.
-        let has_xdp = site.node.sh(&format!("ip link show {}", site.uplink)).contains(" xdp ");
+        let has_xdp =
+            testbed.node.sh(&format!("ip link show {}", testbed.uplink)).contains(" xdp ");
         ensure!(has_xdp == self.is_xdp(), "native XDP is not attached:\n{}", agent.log());
         Ok(Running { agent: Some(agent), _others: vec![Box::new(peer)] })
     }
@@ -160,7 +161,7 @@ fn nftables(node: &Host, service: Service) -> Running {
     let choices: Vec<_> = choices.map(|(it, number)| format!("{number} : {}", it.ip())).collect();
     let (Service { port, endpoints, .. }, choices) = (service, choices.join(", "));
     let (ip, protocol) =
-        (site::frontend(0, port).ip(), service.protocol.to_string().to_lowercase());
+        (testbed::frontend(0, port).ip(), service.protocol.to_string().to_lowercase());
     node.sh(&format!(
         "nft 'table ip nat {{
            chain prerouting {{
@@ -177,7 +178,7 @@ fn nftables(node: &Host, service: Service) -> Running {
 /// The Service is as MetalLB leaves it: an address in its status, and the default traffic policy.
 fn kube_proxy(node: &Host, service: Service) -> Result<Running> {
     let api = ApiServer::start(node);
-    let ip = site::frontend(0, service.port).ip();
+    let ip = testbed::frontend(0, service.port).ip();
     let ports =
         [json!({"port": service.port, "protocol": service.protocol.to_string().to_uppercase()})];
     let endpoint = |it: &SocketAddr| json!({"addresses": [it.ip()], "nodeName": "backend"});
@@ -212,7 +213,7 @@ fn keep_tracked_flows(node: &Host) {
 
 /// One thread for its one CPU, no logging, and splicing wherever HAProxy expects a gain from it.
 fn haproxy(node: &Host, service: Service) -> Result<Running> {
-    let frontend = site::frontend(0, service.port);
+    let frontend = testbed::frontend(0, service.port);
     let mut text = format!(
         "global
            nbthread 1

@@ -15,12 +15,12 @@ use crate::{
     exchange,
     report::Report,
     rounds::interleave,
-    site::Site,
     system::{
         Running, Service,
         System::{self, BlixtTc, Haproxy, KubeProxy, Routing},
     },
     table::Table,
+    testbed::Testbed,
 };
 
 const SYSTEMS: [System; 4] = [Routing, KubeProxy, Haproxy, BlixtTc];
@@ -32,12 +32,12 @@ struct Path {
     system: System,
     destinations: Vec<SocketAddr>,
     _running: Running,
-    site: Site,
+    testbed: Testbed,
 }
 
 pub(crate) fn connections(report: &mut Report, plan: &Plan) -> Result<()> {
     let [rates] = compare(&mut start(plan)?, short_rounds(plan), |path| {
-        Ok([exchange::connections(&path.site, &path.destinations)?])
+        Ok([exchange::connections(&path.testbed, &path.destinations)?])
     })?;
     rates.record(report, "tcp_connections_per_s", 0)?;
     let caption = "One after the other, each with 64 bytes either way and an orderly close.";
@@ -55,10 +55,10 @@ pub(crate) fn connections(report: &mut Report, plan: &Plan) -> Result<()> {
 fn connections_with_time_wait(report: &mut Report, plan: &Plan) -> Result<()> {
     let mut paths = start(plan)?;
     for path in &paths {
-        path.site.backend.sh("sysctl -qw net.ipv4.tcp_max_tw_buckets=262144");
+        path.testbed.backend.sh("sysctl -qw net.ipv4.tcp_max_tw_buckets=262144");
     }
     let [rates] = compare(&mut paths, short_rounds(plan), |path| {
-        Ok([exchange::connections(&path.site, &path.destinations)?])
+        Ok([exchange::connections(&path.testbed, &path.destinations)?])
     })?;
     rates.record(report, "tcp_connections_with_time_wait_per_s", 0)?;
     let caption = "The same, and the server keeps each closed connection in TIME-WAIT.";
@@ -70,7 +70,7 @@ fn connections_with_time_wait(report: &mut Report, plan: &Plan) -> Result<()> {
 pub(crate) fn round_trips(report: &mut Report, plan: &Plan) -> Result<()> {
     let mut paths = start(plan)?;
     let [rates] = compare(&mut paths, short_rounds(plan), |path| {
-        Ok([exchange::round_trips(&path.site, path.destinations[0])?])
+        Ok([exchange::round_trips(&path.testbed, path.destinations[0])?])
     })?;
     rates.record(report, "tcp_round_trips_per_s", 0)?;
     let caption = "64 bytes either way, on one connection.";
@@ -112,8 +112,8 @@ fn short_rounds(plan: &Plan) -> u16 {
 
 fn start(plan: &Plan) -> Result<Vec<Path>> {
     let start = |system: System| {
-        let (site, destinations) = (Site::new(), system.destinations(SERVICE));
-        Ok(Path { system, destinations, _running: system.start(&site, SERVICE)?, site })
+        let (testbed, destinations) = (Testbed::new(), system.destinations(SERVICE));
+        Ok(Path { system, destinations, _running: system.start(&testbed, SERVICE)?, testbed })
     };
     plan.among(&SYSTEMS).into_iter().map(start).collect()
 }
@@ -148,8 +148,8 @@ fn table(rates: &Comparison, heading: &str, digits: usize, baseline: System) -> 
 fn run_tool(path: &Path, server: &str, client: &str) -> Result<String> {
     let (cpu, ip) = (Cpu::measured()?, path.destinations[0].ip());
     let [server, client] = [format!("{server} -p {PORT}"), format!("{client} {ip} -p {PORT}")];
-    let _server = cpu.serve(&path.site.backend, PORT, &server.split(' ').collect::<Vec<_>>());
-    cpu.execute(&path.site.client, &client.split(' ').collect::<Vec<_>>())
+    let _server = cpu.serve(&path.testbed.backend, PORT, &server.split(' ').collect::<Vec<_>>());
+    cpu.execute(&path.testbed.client, &client.split(' ').collect::<Vec<_>>())
 }
 
 fn iperf3(path: &Path) -> Result<[f64; 1]> {

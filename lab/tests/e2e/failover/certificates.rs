@@ -4,14 +4,14 @@ use std::{collections::BTreeMap, fs};
 
 use anyhow::{Context, Result, ensure};
 use blixt_lab::{
-    cluster::{Cluster, Crowd, Kind, Object, SYSTEM, output},
+    cluster::{Cluster, Kind, Object, OpenFlows, SYSTEM, output},
     eventually,
 };
 use blixt_proto::{API_PORT, model::Protocol::Tcp};
 use k8s_openapi::api::core::v1::Secret;
 
 use super::{NODES, assert_no_losses, backends, expose, frontends, on_three_nodes};
-use crate::{blixtctl::blixtctl, install::lives};
+use crate::{blixtctl::blixtctl, install::restart_counts};
 
 type Files = BTreeMap<String, Vec<u8>>;
 
@@ -60,7 +60,8 @@ fn connect_as(cluster: &Cluster, admin: &Files, agent: &Object) -> Result<String
 fn reconnect(cluster: &Cluster, agents: &[Object]) {
     let refusals = NODES.map(|node| cluster.refuse(node, API_PORT));
     eventually("the streams have ended", || {
-        let connected = cluster.ones(&cluster.leader()?, "blixt_controlplane_agent_connected")?;
+        let connected =
+            cluster.active_series(&cluster.leader()?, "blixt_controlplane_agent_connected")?;
         ensure!(connected.is_empty(), "{connected:?}");
         Ok(())
     });
@@ -79,9 +80,10 @@ fn secrets_come_back_and_the_authority_rotates_without_a_gap_or_a_restart() {
         let backends = backends(tenant, "echo");
         let [frontend, _] = frontends(tenant, "edge");
         backends.await_reached(frontend);
-        let crowd = Crowd::open(cluster, [(Tcp, frontend); 12]);
+        let open = OpenFlows::open(cluster, [(Tcp, frontend); 12]);
         cluster.call(&["await_blixt"]);
-        let (started, agents) = (lives(cluster), cluster.system_pods("dataplane").unwrap());
+        let (started, agents) =
+            (restart_counts(cluster), cluster.system_pods("dataplane").unwrap());
         let kubectl = |words: &[&str]| cluster.kubectl(&[&["-n", SYSTEM], words].concat());
         let [old, old_admin] =
             ["blixt-ca", "blixt-admin-tls"].map(|it| files(cluster, it).unwrap());
@@ -108,7 +110,7 @@ fn secrets_come_back_and_the_authority_rotates_without_a_gap_or_a_restart() {
         let mut outdated = old_admin;
         outdated.insert("ca.crt".into(), new["ca.crt"].clone());
         connect_as(cluster, &outdated, &agents[0]).expect_err("the old authority has no say");
-        assert_eq!(lives(cluster), started);
-        assert_no_losses(&crowd);
+        assert_eq!(restart_counts(cluster), started);
+        assert_no_losses(&open);
     });
 }

@@ -25,10 +25,10 @@ const ROUNDS: usize = 3;
 const SERVICES: [&str; 2] = ["blue", "green"];
 const ROUTE_KINDS: [Kind; 2] = [Kind::TCP_ROUTE, Kind::UDP_ROUTE];
 
-/// A linear congruential generator, with Knuth's constants.
-struct Dice(u64);
+/// A seeded linear congruential generator, with Knuth's constants.
+struct Rng(u64);
 
-impl Dice {
+impl Rng {
     fn below(&mut self, bound: usize) -> usize {
         self.0 =
             self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
@@ -41,7 +41,7 @@ impl Dice {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Blow {
+enum FaultKind {
     CutLink,
     KillAgent,
     KillLeader,
@@ -59,22 +59,22 @@ struct Wanted {
 
 impl Wanted {
     /// Names are never used again, since a finalizer may still hold the last object of one.
-    fn create(&mut self, tenant: &Tenant<'_>, dice: &mut Dice) {
+    fn create(&mut self, tenant: &Tenant<'_>, rng: &mut Rng) {
         self.made += 1;
         let name = format!("edge-{}", self.made);
-        let (mode, service) = (dice.pick(&["direct", "nat"]), dice.pick(&SERVICES));
+        let (mode, service) = (rng.pick(&["direct", "nat"]), rng.pick(&SERVICES));
         expose(tenant, &name, mode, service);
         self.gateways.insert(name, (mode, Some(service)));
     }
 
-    fn churn(&mut self, tenant: &Tenant<'_>, dice: &mut Dice) {
+    fn churn(&mut self, tenant: &Tenant<'_>, rng: &mut Rng) {
         let routed = self.gateways.iter().filter(|(_, (_, service))| service.is_some());
         let routed: Vec<_> = routed.map(|(name, (mode, _))| (name.clone(), *mode)).collect();
         if routed.len() < 4 {
-            return self.create(tenant, dice);
+            return self.create(tenant, rng);
         }
-        let (name, mode) = dice.pick(&routed);
-        let doomed = match dice.below(4) {
+        let (name, mode) = rng.pick(&routed);
+        let doomed = match rng.below(4) {
             0 => {
                 self.gateways.insert(name.clone(), (mode, None));
                 ROUTE_KINDS.to_vec()
@@ -84,7 +84,7 @@ impl Wanted {
                 vec![Kind::GATEWAY, Kind::TCP_ROUTE, Kind::UDP_ROUTE]
             }
             _ => {
-                let service = dice.pick(&SERVICES);
+                let service = rng.pick(&SERVICES);
                 tenant.apply(routes(&name, service));
                 self.gateways.insert(name.clone(), (mode, Some(service)));
                 Vec::new()
@@ -97,16 +97,16 @@ impl Wanted {
     }
 }
 
-fn strike<'a>(cluster: &'a Cluster, blow: Blow, dice: &mut Dice) -> Option<Fault<'a>> {
-    let (node, cut) = (dice.pick(&NODES), dice.pick(&[Cut::Carrier, Cut::Silent]));
-    println!("{blow:?}, with {node} and {cut:?} drawn");
-    let (component, field, wanted) = match blow {
-        Blow::CutLink => return Some(cluster.cut(node, cut)),
+fn inject<'a>(cluster: &'a Cluster, kind: FaultKind, rng: &mut Rng) -> Option<Fault<'a>> {
+    let (node, cut) = (rng.pick(&NODES), rng.pick(&[Cut::Carrier, Cut::Silent]));
+    println!("{kind:?}, with {node} and {cut:?} drawn");
+    let (component, field, wanted) = match kind {
+        FaultKind::CutLink => return Some(cluster.cut(node, cut)),
         // The test itself goes on making changes, from the API server's own host.
-        Blow::ApiOutage => return Some(cluster.refuse("cp", API_SERVER_PORT)),
-        Blow::KillAgent => ("dataplane", "/spec/nodeName", node.to_owned()),
+        FaultKind::ApiOutage => return Some(cluster.refuse("cp", API_SERVER_PORT)),
+        FaultKind::KillAgent => ("dataplane", "/spec/nodeName", node.to_owned()),
         // The Lease names it also while it is cut off.
-        Blow::KillLeader => {
+        FaultKind::KillLeader => {
             let holder = "jsonpath={.items[0].spec.holderIdentity}";
             let name = cluster.kubectl(&["-n", SYSTEM, "get", "leases", "-o", holder]);
             ("controlplane", "/metadata/name", name)
@@ -152,31 +152,36 @@ fn listeners(cluster: &Cluster) -> Result<BTreeSet<String>> {
 /// two addresses take a protocol each.
 fn assert_every_node_forwards(cluster: &Cluster, backends: &Backends<'_>, frontend: SocketAddr) {
     for node in NODES {
-        let _detour = cluster.steer(frontend.ip(), node);
+        let _detour = cluster.pin_neighbour(frontend.ip(), node);
         let protocol = if frontend.is_ipv4() { Tcp } else { Udp };
         eventually("the node forwards", || backends.are_reached(protocol, frontend, ""));
     }
 }
 
 #[test]
-fn after_a_storm_every_agent_has_what_is_wanted_and_no_finalizer_is_stuck() {
+fn after_random_faults_every_agent_has_what_is_wanted_and_no_finalizer_is_stuck() {
     let seed = env::var("BLIXT_SEED").map_or(1, |seed| seed.parse().expect("a number"));
     println!("BLIXT_SEED={seed}");
     on_three_nodes(|cluster, tenant| {
-        let (mut dice, mut wanted) = (Dice(seed), Wanted::default());
-        (0..5).for_each(|_| wanted.create(tenant, &mut dice));
+        let (mut rng, mut wanted) = (Rng(seed), Wanted::default());
+        (0..5).for_each(|_| wanted.create(tenant, &mut rng));
         let services = BTreeMap::from(SERVICES.map(|name| (name, backends(tenant, name))));
 
         // Each round has every kind of fault, in an order of its own, and they overlap.
         for _ in 0..ROUNDS {
-            let mut blows = vec![Blow::CutLink, Blow::KillAgent, Blow::KillLeader, Blow::ApiOutage];
+            let mut kinds = vec![
+                FaultKind::CutLink,
+                FaultKind::KillAgent,
+                FaultKind::KillLeader,
+                FaultKind::ApiOutage,
+            ];
             let mut lasting = Vec::new();
-            while !blows.is_empty() {
-                let blow = blows.swap_remove(dice.below(blows.len()));
-                lasting.extend(strike(cluster, blow, &mut dice));
+            while !kinds.is_empty() {
+                let kind = kinds.swap_remove(rng.below(kinds.len()));
+                lasting.extend(inject(cluster, kind, &mut rng));
                 for _ in 0..3 {
-                    wanted.churn(tenant, &mut dice);
-                    thread::sleep(Duration::from_millis(dice.below(600) as u64));
+                    wanted.churn(tenant, &mut rng);
+                    thread::sleep(Duration::from_millis(rng.below(600) as u64));
                 }
             }
             drop(lasting);

@@ -12,7 +12,7 @@ use std::{
 
 use blixt_lab::{
     cluster::{
-        Backends, Cluster, Crowd, Kind, Tenant,
+        Backends, Cluster, Kind, OpenFlows, Tenant,
         manifest::{PORT, config, gateway, idle_service, routes},
     },
     eventually,
@@ -71,8 +71,8 @@ fn await_owner(cluster: &Cluster, frontend: SocketAddr) -> String {
 }
 
 #[track_caller]
-fn assert_no_losses(crowd: &Crowd) {
-    let losses = crowd.losses();
-    let (lost, all) = (losses.len(), crowd.replies().count());
+fn assert_no_losses(open: &OpenFlows) {
+    let losses = open.losses();
+    let (lost, all) = (losses.len(), open.replies().count());
     assert!(losses.is_empty(), "{lost} of {all} flows were lost, as by {:?}", losses.last());
 }

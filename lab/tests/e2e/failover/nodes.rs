@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, io::ErrorKind, iter, net::SocketAddr};
 
 use anyhow::ensure;
 use blixt_lab::{
-    cluster::{Backends, Cluster, Crowd, Cut, Fault, Kind, Tenant, manifest::routes},
+    cluster::{Backends, Cluster, Cut, Fault, Kind, OpenFlows, Tenant, manifest::routes},
     eventually,
     net::Family,
 };
@@ -36,8 +36,8 @@ fn direct_flows_survive(family: Family, cut: Cut, scale_up: bool) {
         let frontend = frontends(tenant, "edge")[family as usize];
         backends.await_reached(frontend);
         let flows = iter::repeat_n((Tcp, frontend), 1000).chain([(Udp, frontend); 60]);
-        let mut crowd = Crowd::open(cluster, flows);
-        for (client, reply) in crowd.replies() {
+        let mut open = OpenFlows::open(cluster, flows);
+        for (client, reply) in open.replies() {
             assert_eq!(reply.peer, client, "{} sees the client's address", reply.name);
         }
         if scale_up {
@@ -48,17 +48,17 @@ fn direct_flows_survive(family: Family, cut: Cut, scale_up: bool) {
 
         let owner = await_owner(cluster, frontend);
         let cut = cluster.cut(&owner, cut);
-        crowd.leave_out(&backends, &owner);
-        assert!(crowd.replies().count() > 500);
+        open.close_on_node(&backends, &owner);
+        assert!(open.replies().count() > 500);
         await_failover(&backends, frontend, &owner);
-        assert_no_losses(&crowd);
+        assert_no_losses(&open);
 
         let successor = await_owner(cluster, frontend);
         drop(cut);
         cluster.await_agents(NODES.len());
         assert_eq!(await_owner(cluster, frontend), successor, "a node that returns takes nothing");
         backends.await_reached(frontend);
-        assert_no_losses(&crowd);
+        assert_no_losses(&open);
     });
 }
 
@@ -91,28 +91,28 @@ fn failover_needs_no_api_server_and_no_control_plane_and_both_catch_up() {
         tenant.apply(routes("nat", "other"));
         let api_server = cluster.kill_api_server();
 
-        let mut crowd = Crowd::open(cluster, [(Tcp, nat); 60]);
+        let mut open = OpenFlows::open(cluster, [(Tcp, nat); 60]);
         let cut = cluster.cut(&owner, Cut::Carrier);
-        crowd.leave_out(&echo, &owner);
+        open.close_on_node(&echo, &owner);
         await_failover(&echo, nat, &owner);
-        let losses: Vec<_> = crowd.losses().iter().map(std::io::Error::kind).collect();
-        assert_eq!(losses, vec![ErrorKind::ConnectionReset; crowd.replies().count()]);
+        let losses: Vec<_> = open.losses().iter().map(std::io::Error::kind).collect();
+        assert_eq!(losses, vec![ErrorKind::ConnectionReset; open.replies().count()]);
         drop(cut);
 
         echo.await_reached(direct);
         let owner = cluster.resolve(direct.ip(), &NODES).unwrap();
-        let mut crowd = Crowd::open(cluster, [(Tcp, direct); 60]);
+        let mut open = OpenFlows::open(cluster, [(Tcp, direct); 60]);
         let cut = cluster.cut(owner, Cut::Carrier);
-        crowd.leave_out(&echo, owner);
+        open.close_on_node(&echo, owner);
         await_failover(&echo, direct, owner);
-        assert_no_losses(&crowd);
+        assert_no_losses(&open);
         drop((cut, api_server, frozen));
 
         tenant.await_gone(Kind::GATEWAY, "gone");
         cluster.await_agents(NODES.len());
         other.await_reached(nat);
         eventually("the address is withdrawn", || cluster.client().reaches_nothing(gone.ip()));
-        assert_no_losses(&crowd);
+        assert_no_losses(&open);
     });
 }
 
@@ -173,7 +173,7 @@ fn a_node_out_of_service_hands_its_addresses_over_while_another_can_take_them() 
         let others: Vec<_> = NODES.into_iter().filter(|node| node != first).collect();
         // One update brings the pods to every listener of a family.
         frontends[..2].iter().for_each(|frontend| backends.await_reached(*frontend));
-        let crowd = Crowd::open(cluster, frontends.repeat(8).into_iter().map(|it| (Tcp, it)));
+        let open = OpenFlows::open(cluster, frontends.repeat(8).into_iter().map(|it| (Tcp, it)));
 
         let restore = Fault::until(|| {
             cluster.kubectl(&[&["uncordon"], &NODES[..]].concat());
@@ -182,19 +182,19 @@ fn a_node_out_of_service_hands_its_addresses_over_while_another_can_take_them() 
         cluster.kubectl(&["cordon", first]);
         await_owners("the cordoned node has none", &|owners| !owners.contains(first));
         await_move_event(tenant, *moved, first);
-        assert_no_losses(&crowd);
+        assert_no_losses(&open);
 
         let last_has_all = |owners: &BTreeSet<String>| owners.iter().eq([others[1]]);
         cluster.kubectl(&["label", "node", others[0], &format!("{LABEL}=")]);
         await_owners("the labelled node has none", &last_has_all);
-        assert_no_losses(&crowd);
+        assert_no_losses(&open);
 
         // A new Gateway is programmed only after the agents have heard of the nodes' change.
         cluster.kubectl(&["cordon", others[1]]);
         expose(tenant, "last-resort", "direct", "echo");
         backends.await_reached(super::frontends(tenant, "last-resort")[0]);
         await_owners("the last node keeps them", &last_has_all);
-        assert_no_losses(&crowd);
+        assert_no_losses(&open);
         drop(restore);
     });
 }

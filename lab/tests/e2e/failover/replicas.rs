@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::ensure;
 use blixt_lab::{
-    cluster::{Crowd, Cut, Fault, Kind, SYSTEM},
+    cluster::{Cut, Fault, Kind, OpenFlows, SYSTEM},
     eventually,
 };
 use blixt_proto::model::Protocol::Tcp;
@@ -78,7 +78,7 @@ fn replacing_every_pod_at_once_moves_no_address() {
         frontends[..2].iter().for_each(|frontend| backends.await_reached(*frontend));
         let owners = || frontends.iter().map(|it| await_owner(cluster, *it)).collect::<Vec<_>>();
         // Nat connections would end if their address moved even for a moment.
-        let crowd = Crowd::open(cluster, frontends.repeat(4).into_iter().map(|it| (Tcp, it)));
+        let open = OpenFlows::open(cluster, frontends.repeat(4).into_iter().map(|it| (Tcp, it)));
         let before = owners();
 
         // One node's agent stays away until the new leader has published.
@@ -101,12 +101,12 @@ fn replacing_every_pod_at_once_moves_no_address() {
         }
         expose(tenant, "after", "nat", "echo");
         tenant.await_address("after");
-        assert_no_losses(&crowd);
+        assert_no_losses(&open);
 
         drop(absence);
         cluster.call(&["await_blixt"]);
         cluster.await_agents(NODES.len());
         assert_eq!(owners(), before);
-        assert_no_losses(&crowd);
+        assert_no_losses(&open);
     });
 }

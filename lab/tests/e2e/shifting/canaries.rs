@@ -38,8 +38,8 @@ fn an_aborted_canary_and_a_full_one_fail_no_request() {
     tenant.await_condition(Kind::TRAFFIC_TOPOLOGY, "echo", READY);
     let mut old = client.open(Tcp, (app.address, PORT)).unwrap();
     let step = |step, rest| canary(&app, step, rest).unwrap();
-    let assert_finished = |standing: Value| {
-        assert_eq!(standing["finished"], true, "{standing}");
+    let assert_finished = |status: Value| {
+        assert_eq!(status["finished"], true, "{status}");
         assert_eq!(services(&tenant), ["echo"]);
         assert_eq!(tenant.list(Kind::POD, LANE_LABEL).unwrap().len(), 0);
     };

@@ -15,7 +15,7 @@ use blixt_proto::model::Protocol::Tcp;
 use serde_json::{Value, json};
 
 use super::{App, await_events, canaries::READY, example};
-use crate::{assert_names, install::lives};
+use crate::{assert_names, install::restart_counts};
 
 const ADDRESS: &str = "10.98.0.2";
 /// The names and ports of the servers that stand in for its pods.
@@ -115,7 +115,7 @@ fn a_second_cluster_takes_a_share_a_failover_and_a_canary() {
     let app = App::start(&cluster, &tenant);
     let east = East::start(&cluster, tenant.name());
     east.apply(&[service("echo"), slice("echo", OLD), service("next"), slice("next", NEW)]);
-    let started = lives(&cluster);
+    let started = restart_counts(&cluster);
 
     let register = |kubeconfig: &Value, withdraw_after: &str| {
         let annotations = json!({"blixt.dev/withdraw-after": withdraw_after, "blixt.dev/namespaces": tenant.name()});
@@ -191,14 +191,15 @@ fn a_second_cluster_takes_a_share_a_failover_and_a_canary() {
     told("ClusterWithdrawn", 1);
     assert!(since.elapsed().as_secs() >= 5);
     await_share(0, "east");
-    let disconnected = cluster.ones(&cluster.leader().unwrap(), "blixt_controlplane_clusters");
+    let disconnected =
+        cluster.active_series(&cluster.leader().unwrap(), "blixt_controlplane_clusters");
     assert_eq!(disconnected.unwrap(), [r#"{state="disconnected"}"#]);
     drop(dead);
     await_share(50, "east");
 
     deregister();
     await_share(0, "east");
-    assert_eq!(lives(&cluster), started);
+    assert_eq!(restart_counts(&cluster), started);
     let logs = cluster.kubectl(&[
         "-n",
         SYSTEM,

@@ -10,8 +10,8 @@ use tokio::time::timeout;
 use super::{
     objects::{self, App, NODES, node_address, node_name},
     simulated::Agents,
-    site::{PATIENCE, Site},
-    stopwatch::Stopwatch,
+    testbed::{PATIENCE, Testbed},
+    timer::PropagationTimer,
     usage,
 };
 use crate::{
@@ -22,39 +22,39 @@ use crate::{
 
 const CHANGES: u32 = 21;
 
-/// Starts a control plane on a site that has been served, with its real agent still running.
+/// Starts a control plane on a testbed that has been served, with its real agent still running.
 pub(super) fn run(
     report: &mut Report,
-    site: &Site,
+    testbed: &Testbed,
     agent: &Daemon,
-    stopwatch: &mut Stopwatch,
+    timer: &mut PropagationTimer,
 ) -> Result<()> {
-    let mut agents = Agents::start(&site.network.far, site.dir.path())?;
-    site.api.block_on(async |client| {
+    let mut agents = Agents::start(&testbed.network.far, testbed.dir.path())?;
+    testbed.api.block_on(async |client| {
         let register = async |ip| objects::register_agent(&client, &node_name(ip), ip).await;
         let addresses = stream::iter((0..NODES).map(node_address));
         addresses.map(register).buffer_unordered(16).try_collect::<()>().await
     })?;
 
     let start = Instant::now();
-    let controlplane = site.start_controlplane();
-    site.await_acknowledged(NODES + 1)?;
+    let controlplane = testbed.start_controlplane();
+    testbed.await_acknowledged(NODES + 1)?;
     let snapshots = start.elapsed().as_secs_f64();
     let sent = agents.received.borrow().in_snapshots;
-    ensure!(sent >= (NODES * site.size.listeners) as usize, "only {sent} listeners were sent");
-    site.await_programmed();
+    ensure!(sent >= (NODES * testbed.size.listeners) as usize, "only {sent} listeners were sent");
+    testbed.await_programmed();
 
     let cpu = usage::cpu(&controlplane)?;
-    let times = site.api.block_on(async |client| {
-        let mut times = Vec::new();
+    let durations = testbed.api.block_on(async |client| {
+        let mut durations = Vec::new();
         for number in 0..CHANGES {
             let due = agents.received.borrow().in_deltas + NODES as usize;
             let start = Instant::now();
-            stopwatch.change(&client, App(number)).await?;
+            timer.change(&client, App(number)).await?;
             timeout(PATIENCE, agents.received.wait_for(|it| it.in_deltas >= due)).await??;
-            times.push(start.elapsed().as_secs_f64() * 1e3);
+            durations.push(start.elapsed().as_secs_f64() * 1e3);
         }
-        anyhow::Ok(times)
+        anyhow::Ok(durations)
     })?;
     let cpu =
         usage::cpu(&controlplane)?.saturating_sub(cpu).as_secs_f64() * 1e3 / f64::from(CHANGES);
@@ -71,7 +71,7 @@ pub(super) fn run(
         (
             "EndpointSlice write until every agent has it, ms",
             "fan_out_change_ms",
-            Estimate::of(times),
+            Estimate::of(durations),
         ),
         ("Control plane's CPU for that change, ms", "fan_out_change_cpu_ms", exactly(cpu)),
         ("Control plane's peak memory, MiB", "fan_out_controlplane_mib", exactly(peak)),
@@ -87,7 +87,7 @@ pub(super) fn run(
     let caption = format!(
         "{NODES} simulated agents and one real one, with {} listeners. The simulated ones share the \
          machine's CPUs with the control plane.",
-        grouped(site.size.listeners, 0)
+        grouped(testbed.size.listeners, 0)
     );
     report.section("Fan-out to simulated agents", &caption, &table);
     let what = format!("Control plane's MiB with {NODES} simulated agents");

@@ -4,8 +4,8 @@ mod fan_out;
 mod objects;
 pub(crate) mod propagation;
 mod simulated;
-mod site;
-mod stopwatch;
+mod testbed;
+mod timer;
 mod usage;
 
 use std::{iter, time::Instant};
@@ -15,8 +15,8 @@ use blixt_lab::daemon::Daemon;
 
 use self::{
     objects::{App, Size},
-    site::Site,
-    stopwatch::Stopwatch,
+    testbed::Testbed,
+    timer::PropagationTimer,
 };
 use crate::{
     estimate::{Estimate, grouped},
@@ -61,17 +61,17 @@ const ROWS: [Row; 8] = [
 
 /// Measures the full size and a tenth of it, and then many agents.
 pub(crate) fn run(report: &mut Report) -> Result<()> {
-    let tenth = Trial::run(Site::new(TENTH, App::headless_service)?)?.figures;
-    let mut full = Trial::run(Site::new(FULL, App::headless_service)?)?;
+    let tenth = Trial::run(Testbed::new(TENTH, App::headless_service)?)?.figures;
+    let mut full = Trial::run(Testbed::new(FULL, App::headless_service)?)?;
     tabulate(report, &[(TENTH, &tenth), (FULL, &full.figures)])?;
-    fan_out::run(report, &full.site, &full.agent, &mut full.stopwatch)
+    fan_out::run(report, &full.testbed, &full.agent, &mut full.timer)
 }
 
 /// Measures the full size with a Gateway for each listener.
 pub(crate) fn run_scattered(report: &mut Report) -> Result<()> {
     tabulate(
         report,
-        &[(SCATTERED, &Trial::run(Site::new(SCATTERED, App::headless_service)?)?.figures)],
+        &[(SCATTERED, &Trial::run(Testbed::new(SCATTERED, App::headless_service)?)?.figures)],
     )
 }
 
@@ -102,52 +102,52 @@ fn tabulate(report: &mut Report, columns: &[(Size, &Figures)]) -> Result<()> {
     Ok(())
 }
 
-/// A site that has been measured. Its control plane has ended, and its agent still runs.
+/// A testbed that has been measured. Its control plane has ended, and its agent still runs.
 struct Trial {
     figures: Figures,
-    stopwatch: Stopwatch,
+    timer: PropagationTimer,
     agent: Daemon,
     _boot: Daemon,
-    site: Site,
+    testbed: Testbed,
 }
 
 impl Trial {
-    fn run(site: Site) -> Result<Self> {
+    fn run(testbed: Testbed) -> Result<Self> {
         let mut figures = Figures::default();
-        let mut boot = site.boot();
-        let mut agent = site.start_agent(&boot);
+        let mut boot = testbed.boot();
+        let mut agent = testbed.start_agent(&boot);
         let start = Instant::now();
-        let mut controlplane = site.start_controlplane();
-        site.mount_certificate()?;
-        site.await_served();
+        let mut controlplane = testbed.start_controlplane();
+        testbed.mount_certificate()?;
+        testbed.await_served();
         figures.first_start_s = start.elapsed().as_secs_f64();
-        site.await_programmed();
+        testbed.await_programmed();
 
         // The control plane starts cold each time. The agent is in turn one that has everything, one
         // that finds everything in its maps, and one on a node that has just booted.
         for round in 0..COLD_STARTS {
             figures.note_peaks(&controlplane, &agent)?;
-            Site::stop_controlplane(controlplane)?;
+            Testbed::stop_controlplane(controlplane)?;
             if round > 0 {
                 drop(agent);
                 if round > 1 {
-                    boot = site.boot();
+                    boot = testbed.boot();
                 }
-                agent = site.start_agent(&boot);
+                agent = testbed.start_agent(&boot);
             }
             let start = Instant::now();
-            controlplane = site.start_controlplane();
-            site.await_acknowledged(1)?;
+            controlplane = testbed.start_controlplane();
+            testbed.await_acknowledged(1)?;
             figures.cold_start_s = figures.cold_start_s.max(start.elapsed().as_secs_f64());
-            site.await_served();
-            site.await_programmed();
+            testbed.await_served();
+            testbed.await_programmed();
         }
 
-        let mut stopwatch = Stopwatch::new(&site.network.far)?;
-        figures.time_changes(&site, &mut stopwatch, [&controlplane, &agent])?;
+        let mut timer = PropagationTimer::new(&testbed.network.far)?;
+        figures.time_changes(&testbed, &mut timer, [&controlplane, &agent])?;
         figures.note_peaks(&controlplane, &agent)?;
-        Site::stop_controlplane(controlplane)?;
-        Ok(Self { figures, stopwatch, agent, _boot: boot, site })
+        Testbed::stop_controlplane(controlplane)?;
+        Ok(Self { figures, timer, agent, _boot: boot, testbed })
     }
 }
 
@@ -163,20 +163,20 @@ impl Figures {
     /// the two processes use meanwhile.
     fn time_changes(
         &mut self,
-        site: &Site,
-        stopwatch: &mut Stopwatch,
+        testbed: &Testbed,
+        timer: &mut PropagationTimer,
         processes: [&Daemon; 2],
     ) -> Result<()> {
-        let (app, before) = (App(site.size.listeners / 2), processes.map(usage::cpu));
-        let frontend = site.frontend(app)?;
-        let times = site.api.block_on(async |client| {
-            let mut times = Vec::new();
+        let (app, before) = (App(testbed.size.listeners / 2), processes.map(usage::cpu));
+        let frontend = testbed.frontend(app)?;
+        let durations = testbed.api.block_on(async |client| {
+            let mut durations = Vec::new();
             for _ in 0..CHANGES {
-                times.push(stopwatch.time(&client, app, frontend).await?);
+                durations.push(timer.time(&client, app, frontend).await?);
             }
-            anyhow::Ok(times)
+            anyhow::Ok(durations)
         })?;
-        self.change_ms = Estimate::of(times).median;
+        self.change_ms = Estimate::of(durations).median;
         let figures = [&mut self.controlplane_cpu_ms, &mut self.agent_cpu_ms];
         for ((figure, process), before) in figures.into_iter().zip(processes).zip(before) {
             let used = usage::cpu(process)?.saturating_sub(before?);

@@ -16,8 +16,8 @@ use serde_json::json;
 
 use super::{
     objects::{self, App, Size},
-    site::Site,
-    stopwatch::Stopwatch,
+    testbed::Testbed,
+    timer::PropagationTimer,
 };
 use crate::{
     estimate::Estimate,
@@ -35,38 +35,39 @@ const CASES: [(&str, &str); 2] =
     [("Alone", "endpoint_change_alone_ms"), ("Back to back", "endpoint_change_back_to_back_ms")];
 
 pub(crate) fn run(report: &mut Report) -> Result<()> {
-    let site = Site::new(SIZE, App::service)?;
+    let testbed = Testbed::new(SIZE, App::service)?;
     let (routed, unrouted) = (App(0), App(SIZE.listeners));
-    set_apart(&site, routed, unrouted)?;
+    set_apart(&testbed, routed, unrouted)?;
     let cluster_ip = SocketAddr::from((unrouted.cluster_ip(), SERVICE_PORT));
-    let boot = site.boot();
-    let (_agent, _controlplane) = (site.start_agent(&boot), site.start_controlplane());
-    site.mount_certificate()?;
-    site.await_served();
-    site.await_programmed();
-    let node = &site.network.nodes[1];
-    let _kube_proxy = KubeProxy::start(&site.api, node);
-    site.network.client.sh(&format!("ip route add {} via {}", cluster_ip.ip(), node.ip(V4)));
+    let boot = testbed.boot();
+    let (_agent, _controlplane) = (testbed.start_agent(&boot), testbed.start_controlplane());
+    testbed.mount_certificate()?;
+    testbed.await_served();
+    testbed.await_programmed();
+    let node = &testbed.network.nodes[1];
+    let _kube_proxy = KubeProxy::start(&testbed.api, node);
+    testbed.network.client.sh(&format!("ip route add {} via {}", cluster_ip.ip(), node.ip(V4)));
 
-    let mut stopwatch = Stopwatch::new(&site.network.far)?;
+    let mut timer = PropagationTimer::new(&testbed.network.far)?;
     let mut turn = |&mut (app, frontend): &mut (App, SocketAddr)| {
-        site.api.block_on(async |client| {
+        testbed.api.block_on(async |client| {
             // This also opens the connection that the writes use.
             client.apiserver_version().await?;
             thread::sleep(REST);
-            let alone = stopwatch.time(&client, app, frontend).await?;
-            Ok([alone, stopwatch.time(&client, app, frontend).await?])
+            let alone = timer.time(&client, app, frontend).await?;
+            Ok([alone, timer.time(&client, app, frontend).await?])
         })
     };
-    let mut subjects = [(routed, site.frontend(routed)?), (unrouted, cluster_ip)];
+    let mut subjects = [(routed, testbed.frontend(routed)?), (unrouted, cluster_ip)];
     interleave(1, &mut subjects, &mut turn).context("warming up")?;
     let samples = interleave(ROUNDS, &mut subjects, &mut turn)?;
 
     let mut table = Table::new(["Change", "Blixt, ms", "kube-proxy, ms", "Ratio"]);
     for (index, (case, work)) in CASES.into_iter().enumerate() {
-        let times = [0, 1].map(|it| samples[it].iter().map(|turn| turn[index]).collect::<Vec<_>>());
-        let ratio = Estimate::ratio(&times[0], &times[1]);
-        let [blixt, kube_proxy] = times.map(Estimate::of);
+        let durations =
+            [0, 1].map(|it| samples[it].iter().map(|turn| turn[index]).collect::<Vec<_>>());
+        let ratio = Estimate::ratio(&durations[0], &durations[1]);
+        let [blixt, kube_proxy] = durations.map(Estimate::of);
         for (system, time) in SYSTEMS.into_iter().zip([blixt, kube_proxy]) {
             report.record(work, system, time.median)?;
         }
@@ -89,8 +90,8 @@ pub(crate) fn run(report: &mut Report) -> Result<()> {
 }
 
 /// Hides one app from kube-proxy, and adds one that has no route.
-fn set_apart(site: &Site, routed: App, unrouted: App) -> Result<()> {
-    site.api.block_on(async |client| {
+fn set_apart(testbed: &Testbed, routed: App, unrouted: App) -> Result<()> {
+    testbed.api.block_on(async |client| {
         for (kind, label) in [
             (Kind::SERVICE, "service.kubernetes.io/service-proxy-name"),
             (Kind::ENDPOINT_SLICE, "service.kubernetes.io/headless"),

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// How long a new flow may take when it is tried again anyway.
-const PATIENCE: Duration = Duration::from_millis(500);
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The pods of one Service. They are idle, and this process serves from inside their networks.
 pub struct Backends<'a> {
@@ -69,7 +69,7 @@ impl<'a> Backends<'a> {
         let mut unseen = self.names();
         unseen.retain(|pod| self.node(pod) != dead);
         for _ in 0..self.pods.len() * 16 {
-            let Reply { name, .. } = ask_at_once(&client, protocol, address, PATIENCE)?;
+            let Reply { name, .. } = ask_within(&client, protocol, address, ANSWER_TIMEOUT)?;
             ensure!(self.pods.contains_key(&name), "{name} answers at {address}");
             unseen.retain(|pod| *pod != name);
         }
@@ -87,7 +87,7 @@ impl<'a> Backends<'a> {
 }
 
 /// Asks over a new flow, and waits no longer than `limit` for each step.
-pub fn ask_at_once(
+pub fn ask_within(
     client: &Host,
     protocol: Protocol,
     address: SocketAddr,
@@ -97,9 +97,9 @@ pub fn ask_at_once(
 }
 
 /// Open flows, each with the answer that it first got.
-pub struct Crowd(Vec<(Connection, Reply)>);
+pub struct OpenFlows(Vec<(Connection, Reply)>);
 
-impl Crowd {
+impl OpenFlows {
     /// Opens flows from the cluster's client.
     pub fn open(
         cluster: &Cluster,
@@ -123,7 +123,7 @@ impl Crowd {
     }
 
     /// Closes the flows whose backend is on `node`.
-    pub fn leave_out(&mut self, backends: &Backends<'_>, node: &str) {
+    pub fn close_on_node(&mut self, backends: &Backends<'_>, node: &str) {
         self.0.retain(|(_, reply)| backends.node(&reply.name) != node);
     }
 

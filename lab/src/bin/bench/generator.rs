@@ -35,8 +35,8 @@ use socket2::{SockFilter, SockRef};
 use crate::{
     bpf,
     cpu::{Cpu, receive_thread},
-    site::{self, NODE_MAC, Site},
     system::{Running, Service, System},
+    testbed::{self, NODE_MAC, Testbed},
 };
 
 pub(crate) const SERVICE: Service = Service::new(Udp, 8080);
@@ -56,7 +56,7 @@ pub(crate) struct Flows(Arc<[Vec<u8>]>);
 impl Flows {
     pub(crate) fn new(count: u32, destinations: &[SocketAddr]) -> Self {
         let flow = |(number, to): (u32, &SocketAddr)| {
-            frame(NODE_MAC, Udp, site::stranger(number), *to, &PAYLOAD)
+            frame(NODE_MAC, Udp, testbed::foreign_address(number), *to, &PAYLOAD)
         };
         Self((0..count).zip(destinations.iter().cycle()).map(flow).collect())
     }
@@ -69,7 +69,7 @@ impl Flows {
     }
 }
 
-pub(crate) struct Rig {
+pub(crate) struct PacketGenerator {
     frames: Vec<Vec<u8>>,
     /// The frame that is sent next.
     next: usize,
@@ -79,15 +79,15 @@ pub(crate) struct Rig {
     forwarder: ClockId,
     running: Running,
     _relay: OwnedFd,
-    pub(crate) site: Site,
+    pub(crate) testbed: Testbed,
 }
 
-impl Rig {
+impl PacketGenerator {
     /// Starts a system, and opens the flows, so that the rounds measure forwarding alone.
     pub(crate) fn new(system: System, service: Service, flows: &Flows) -> Result<Self> {
-        let (site, cpu) = (Site::new(), Cpu::measured()?);
-        let Site { node, uplink, switch, wire, backend, .. } = &site;
-        let relay = site::device("in");
+        let (testbed, cpu) = (Testbed::new(), Cpu::measured()?);
+        let Testbed { node, uplink, switch, wire, backend, .. } = &testbed;
+        let relay = testbed::device("in");
         // A veth has a receive thread only if it coalesces, and its peer does not segment. XDP
         // needs the checksums of the frames that it rewrites to be complete.
         node.sh(&format!("ethtool -K {uplink} gro on tso off"));
@@ -99,7 +99,7 @@ impl Rig {
         ));
         let [from, to] = [&relay, wire].map(|device| switch.ifindex(device));
         let link = switch.run(|| bpf::relay(from, to))?;
-        let running = system.start(&site, service)?;
+        let running = system.start(&testbed, service)?;
 
         let threads = [(switch, &relay), (node, uplink), (switch, wire)]
             .map(|(host, device)| receive_thread(host, device));
@@ -109,7 +109,7 @@ impl Rig {
             let socket = backend.run(|| UdpSocket::bind(address))?;
             socket.set_nonblocking(true).map(|()| socket)
         };
-        let rig = Self {
+        let generator = Self {
             frames: flows.shuffled(),
             next: 0,
             sender: switch.wire("sender"),
@@ -118,10 +118,12 @@ impl Rig {
             forwarder: ClockId::pid_cpu_clock_id(threads[1])?,
             running,
             _relay: link,
-            site,
+            testbed,
         };
-        rig.open(system, flows).with_context(|| format!("opening flows in {}", system.name()))?;
-        Ok(rig)
+        generator
+            .open(system, flows)
+            .with_context(|| format!("opening flows in {}", system.name()))?;
+        Ok(generator)
     }
 
     pub(crate) fn agent(&self) -> Option<&Agent> {
@@ -150,7 +152,7 @@ impl Rig {
     fn open(&self, system: System, flows: &Flows) -> Result<()> {
         self.discard()?;
         // A node holds only a few packets for a neighbour that it has yet to find.
-        self.site.node.sh("for host in 12 100; do ping -qc1 -w10 10.99.0.$host; done");
+        self.testbed.node.sh("for host in 12 100; do ping -qc1 -w10 10.99.0.$host; done");
         // In a table that is nearly full, a flow makes way if it rests for a second after its answer.
         for chunk in flows.0.chunks(16 * BURST) {
             self.in_turn(|| {
@@ -189,7 +191,7 @@ impl Rig {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                     received => received?.1,
                 };
-                let is_translated = from.ip() == self.site.node.ip(V4);
+                let is_translated = from.ip() == self.testbed.node.ip(V4);
                 ensure!(is_translated == translates, "a backend saw the source {from}");
                 socket.send_to(&PAYLOAD, from)?;
             }
@@ -206,7 +208,7 @@ impl Rig {
 
     fn flows_held(&self) -> Result<u64> {
         let Some(agent) = self.agent() else {
-            let count = self.site.node.sh("sysctl -n net.netfilter.nf_conntrack_count");
+            let count = self.testbed.node.sh("sysctl -n net.netfilter.nf_conntrack_count");
             return Ok(count.trim().parse()?);
         };
         let flows = agent.status().tables.into_iter().find(|table| table.name == "flows");
@@ -215,7 +217,7 @@ impl Rig {
 
     /// Runs `work` on the backends' host, as the first stage.
     fn in_turn<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-        self.cpu.run(&self.site.backend, work)
+        self.cpu.run(&self.testbed.backend, work)
     }
 
     fn send(&self, frames: &[impl AsRef<[u8]>]) {

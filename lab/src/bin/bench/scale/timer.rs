@@ -18,13 +18,13 @@ const LIMIT: Duration = Duration::from_mins(1);
 /// the new endpoint, so that is found about 2% late, and a slow system is not starved of CPU.
 const PAUSE_SHARE: u32 = 500;
 
-pub(super) struct Stopwatch {
+pub(super) struct PropagationTimer {
     /// Takes the connections of all endpoints.
     server: TcpListener,
     changes: u32,
 }
 
-impl Stopwatch {
+impl PropagationTimer {
     pub(super) fn new(far: &Host) -> Result<Self> {
         let server = far.run(|| TcpListener::bind((Ipv4Addr::UNSPECIFIED, TARGET_PORT)))?;
         server.set_nonblocking(true)?;

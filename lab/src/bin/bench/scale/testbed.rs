@@ -37,7 +37,7 @@ pub(super) const PATIENCE: Duration = Duration::from_mins(15);
 const POLL: Duration = Duration::from_millis(25);
 const CONTROLPLANE_METRICS: u16 = 8080;
 
-pub(super) struct Site {
+pub(super) struct Testbed {
     pub(super) size: Size,
     pub(super) network: Network,
     pub(super) api: ApiServer,
@@ -45,7 +45,7 @@ pub(super) struct Site {
     pub(super) dir: TempDir,
 }
 
-impl Site {
+impl Testbed {
     /// A cluster that has the objects of `size`, and has never run Blixt.
     pub(super) fn new(size: Size, service: fn(App) -> Manifest) -> Result<Self> {
         let network = Network::new(Shape::Routed);

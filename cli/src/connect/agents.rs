@@ -12,24 +12,24 @@ use crate::{
 };
 
 /// How many agents are connected to ahead of their turn.
-const AHEAD: usize = 32;
+const CONCURRENT_CONNECTS: usize = 32;
 
 /// The agents that the options select.
-pub(crate) struct Fleet {
+pub(crate) struct Agents {
     targets: Vec<Target>,
     timeout: Duration,
     /// The cluster, if the agents are reached through one.
     pub(crate) cluster: Option<Cluster>,
 }
 
-impl Fleet {
+impl Agents {
     /// Finds the agents, and fails if there is none.
     pub(crate) async fn find(options: &Options) -> Result<Self> {
-        let fleet = Self::find_any(options).await?;
-        match (fleet.len(), &options.node) {
+        let agents = Self::find_any(options).await?;
+        match (agents.len(), &options.node) {
             (0, Some(node)) => bail!("node {node} has no agent pod in {}", options.namespace),
             (0, None) => bail!("no agent pods in {}: try `blixtctl doctor`", options.namespace),
-            _ => Ok(fleet),
+            _ => Ok(agents),
         }
     }
 
@@ -70,17 +70,17 @@ impl Fleet {
         let spawn = |(name, connecting)| {
             tokio::spawn(connecting).map(|agent| (name, agent.expect("connecting does not panic")))
         };
-        stream::iter(self.dial().map(spawn)).buffered(AHEAD)
+        stream::iter(self.dial().map(spawn)).buffered(CONCURRENT_CONNECTS)
     }
 
     /// Does `work` with each agent in turn, and reports those that fail.
-    pub(crate) async fn visit(
+    pub(crate) async fn for_each(
         &self,
         mut work: impl AsyncFnMut(Agent) -> Result<()>,
     ) -> Result<Failures> {
         let mut failures = Failures::among(self);
-        let mut agents = std::pin::pin!(self.connect());
-        while let Some((name, agent)) = agents.next().await {
+        let mut connections = std::pin::pin!(self.connect());
+        while let Some((name, agent)) = connections.next().await {
             match async { work(agent?).await }.await {
                 Err(error) if error.is::<OutputError>() => return Err(error),
                 Err(error) => failures.add(error.context(name)),
@@ -92,7 +92,7 @@ impl Fleet {
 }
 
 /// The agents that failed, so far.
-#[must_use = "failures must reach the exit status"]
+#[must_use = "failures must options the exit status"]
 pub(crate) struct Failures {
     agents: usize,
     failed: usize,
@@ -101,8 +101,8 @@ pub(crate) struct Failures {
 }
 
 impl Failures {
-    pub(crate) fn among(fleet: &Fleet) -> Self {
-        Self { agents: fleet.len(), failed: 0, only: None }
+    pub(crate) fn among(agents: &Agents) -> Self {
+        Self { agents: agents.len(), failed: 0, only: None }
     }
 
     pub(crate) fn add(&mut self, error: anyhow::Error) {

@@ -1,7 +1,7 @@
 //! The three ways to reach agents: a Unix socket, exec through the API server, and mutual TLS.
 
+mod agents;
 mod exec;
-mod fleet;
 
 use std::{
     fs,
@@ -18,8 +18,8 @@ use tokio::net::UnixStream;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Uri};
 
 pub(crate) use self::{
+    agents::{Agents, Failures},
     exec::bridge,
-    fleet::{Failures, Fleet},
 };
 use crate::cluster::{Cluster, node_of};
 
@@ -142,18 +142,20 @@ impl Target {
             match self {
                 Self::Socket(path) => {
                     let stream = UnixStream::connect(path).await.context("cannot connect")?;
-                    greet(over(plain(), stream).await?).await
+                    get_status(over(plain(), stream).await?).await
                 }
                 Self::Address(endpoint) => {
                     let channel = watched(*endpoint).connect().await.context("cannot connect")?;
                     // In TLS 1.3 a client's handshake ends before the server has judged it.
-                    greet(channel).await.context("not admitted (is --cert from blixt-admin-tls?)")
+                    get_status(channel)
+                        .await
+                        .context("not admitted (is --cert from blixt-admin-tls?)")
                 }
                 Self::Pod(cluster, pod) => {
-                    let (stream, complaint) = exec::open(&cluster, &pod).await?;
-                    match async { greet(over(plain(), stream).await?).await }.await {
+                    let (stream, bridge_error) = exec::open(&cluster, &pod).await?;
+                    match async { get_status(over(plain(), stream).await?).await }.await {
                         Ok(agent) => Ok(agent),
-                        Err(error) => Err(complaint.await.unwrap_or(error)),
+                        Err(error) => Err(bridge_error.await.unwrap_or(error)),
                     }
                 }
             }
@@ -175,7 +177,7 @@ where
     Ok(endpoint.connect_with_connector(connector).await?)
 }
 
-async fn greet(channel: Channel) -> Result<Agent> {
+async fn get_status(channel: Channel) -> Result<Agent> {
     let mut client = DebugClient::new(channel).max_decoding_message_size(limits::UPDATE_BYTES);
     let status = client.get_status(v1::GetStatusRequest {}).await?.into_inner();
     Ok(Agent { client, status })

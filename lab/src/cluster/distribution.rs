@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use blixt_proto::model::Protocol;
 
-use super::{Client, echo::PATIENCE, manifest::PORT};
+use super::{Client, echo::ANSWER_TIMEOUT, manifest::PORT};
 
 const FLOWS: u16 = 300;
 /// So many standard deviations are exceeded once in two million samples.
@@ -30,7 +30,7 @@ impl Client {
                     PORTS.start + TAKEN.fetch_add(1, Ordering::Relaxed) % (PORTS.end - PORTS.start)
                 }
             };
-            let flow = self.connect(port, protocol, (to, PORT).into(), PATIENCE);
+            let flow = self.connect(port, protocol, (to, PORT).into(), ANSWER_TIMEOUT);
             let pod =
                 flow.and_then(|mut it| it.ask()).with_context(|| format!("{protocol} {to}"))?;
             count += u16::from(pod.starts_with(prefix));

@@ -6,11 +6,11 @@ use blixt_lab::net::{Agent, Family, Host, Network, Server, Shape};
 use blixt_proto::identity;
 use serde_json::Value;
 
-use crate::{Ran, run};
+use crate::{Outcome, run};
 
 const POD_PORT: u16 = 8080;
 
-pub(crate) struct Rig {
+pub(crate) struct Fixture {
     pub(crate) agent: Agent,
     pub(crate) network: Network,
     pub(crate) pods: [Host; 2],
@@ -19,7 +19,7 @@ pub(crate) struct Rig {
     _servers: [Server; 2],
 }
 
-impl Rig {
+impl Fixture {
     pub(crate) fn new() -> Self {
         let network = Network::new(Shape::Routed);
         let pods = network.nodes.each_ref().map(blixt_lab::net::Node::pod);
@@ -39,14 +39,14 @@ impl Rig {
     }
 
     /// `blixtctl` on the agent's host, with no way to the agent given.
-    pub(crate) fn unaimed(&self, words: &str) -> Command {
+    pub(crate) fn without_target(&self, words: &str) -> Command {
         let mut command = self.agent.beside(env!("CARGO_BIN_EXE_blixtctl"));
         command.args(words.split_whitespace());
         command
     }
 
     pub(crate) fn command(&self, words: &str) -> Command {
-        let mut command = self.unaimed(words);
+        let mut command = self.without_target(words);
         if self.over_tls {
             let admin = self.agent.pki.dir(identity::ADMIN);
             command.args(["--address", &self.agent.address().ip().to_string()]);
@@ -60,7 +60,7 @@ impl Rig {
         command
     }
 
-    pub(crate) fn run(&self, words: &str) -> Ran {
+    pub(crate) fn run(&self, words: &str) -> Outcome {
         run(&mut self.command(words), "")
     }
 

@@ -1,15 +1,27 @@
 //! What needs no agent: `translate`, the reading of files, and the command line itself.
 
-use std::{fs, io, path::Path};
+#![cfg(test)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::{fs, io, path::Path, process::Command};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Ran, blixtctl, has_row, run};
+use crate::support::{Outcome, has_row, run};
 
 const EXAMPLE: &str = include_str!("../../../deploy/examples/echo.yaml");
 
-fn translate(input: impl AsRef<[u8]>) -> Ran {
+/// `blixtctl` with these words as arguments.
+fn blixtctl(words: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_blixtctl"));
+    command.args(words.split_whitespace());
+    command
+}
+
+fn translate(input: impl AsRef<[u8]>) -> Outcome {
     run(&mut blixtctl("translate -o json -f -"), input)
 }
 
@@ -71,9 +83,9 @@ fn an_error_names_the_file_the_line_and_the_field() {
     let folder = tempfile::tempdir().unwrap();
     let fails = |text: &str, causes: &[&str]| {
         fs::write(folder.path().join("edge.yaml"), text).unwrap();
-        let ran = run(blixtctl("translate -f edge.yaml").current_dir(&folder), "");
-        ran.fails_naming(causes);
-        assert_eq!(ran.stdout, "");
+        let outcome = run(blixtctl("translate -f edge.yaml").current_dir(&folder), "");
+        outcome.fails_naming(causes);
+        assert_eq!(outcome.stdout, "");
     };
     let gateway = "apiVersion: gateway.networking.k8s.io/v1\nkind: Gateway\nmetadata: {name: edge}\n\
                    spec: {gatewayClassName: blixt, listeners: [{name: a, protocol: TCP, port: http}]}\n";
@@ -95,13 +107,19 @@ fn an_error_names_the_file_the_line_and_the_field() {
 fn what_translate_passes_over_is_pointed_out() {
     let twice =
         format!("{EXAMPLE}---\n{}", example_objects()[1].to_string().replace("blixt", "other"));
-    let ran = translate(twice);
-    assert!(ran.stderr.contains("Gateway default/echo replaces the one at <stdin>:8"), "{ran:?}");
-    assert!(ran.stderr.contains("TCPRoute default/echo gets no status"), "{ran:?}");
-    assert_eq!(ran.json()["config"]["listeners"], json!([]));
+    let outcome = translate(twice);
+    assert!(
+        outcome.stderr.contains("Gateway default/echo replaces the one at <stdin>:8"),
+        "{outcome:?}"
+    );
+    assert!(outcome.stderr.contains("TCPRoute default/echo gets no status"), "{outcome:?}");
+    assert_eq!(outcome.json()["config"]["listeners"], json!([]));
 
-    let ran = translate(EXAMPLE.replace("AddressPool", "Addresspool"));
-    assert!(ran.stderr.contains("<stdin>:2: ignored, as Blixt reads no Addresspool"), "{ran:?}");
+    let outcome = translate(EXAMPLE.replace("AddressPool", "Addresspool"));
+    assert!(
+        outcome.stderr.contains("<stdin>:2: ignored, as Blixt reads no Addresspool"),
+        "{outcome:?}"
+    );
 }
 
 #[test]
@@ -146,16 +164,17 @@ fn text_from_objects_cannot_steer_the_terminal() {
         let text = run(&mut blixtctl(&format!("translate -o {format} -f -")), &hostile).text();
         assert!(text.contains("[2J") && !text.contains(['\x1b', '\u{9b}']), "{text:?}");
     }
-    let ran = translate(r#"{apiVersion: v1, kind: Service, metadata: {name: "\e[2J"}, spec: 1}"#);
-    ran.fails_naming(&[r"\u001b[2J"]);
+    let outcome =
+        translate(r#"{apiVersion: v1, kind: Service, metadata: {name: "\e[2J"}, spec: 1}"#);
+    outcome.fails_naming(&[r"\u001b[2J"]);
 }
 
 #[test]
 fn a_closed_pipe_ends_quietly_and_a_full_disk_does_not() {
     for words in ["translate -f -", "translate -o json -f -", "completions bash"] {
         let (_, writer) = io::pipe().unwrap();
-        let ran = run(blixtctl(words).stdout(writer), example_objects()[0].to_string());
-        assert_eq!((ran.code, ran.stderr.as_str()), (Some(0), ""));
+        let outcome = run(blixtctl(words).stdout(writer), example_objects()[0].to_string());
+        assert_eq!((outcome.code, outcome.stderr.as_str()), (Some(0), ""));
     }
     let full = fs::File::options().write(true).open("/dev/full").unwrap();
     run(blixtctl("translate -f -").stdout(full), EXAMPLE).fails_naming(&["No space left"]);
@@ -170,7 +189,7 @@ fn bash_completes_commands_and_their_options() {
             "COMP_WORDS=({line} {word}) COMP_CWORD={count}; _blixtctl blixtctl {word} {line}"
         );
         let script = format!("{script}\n{call}; echo \"${{COMPREPLY[*]}}\"");
-        run(&mut std::process::Command::new("bash"), script).text()
+        run(&mut Command::new("bash"), script).text()
     };
     assert_eq!(complete("blixtctl", "tra"), "trace translate\n");
     assert_eq!(complete("blixtctl flows", "--gate"), "--gateway\n");
@@ -194,24 +213,5 @@ fn options_that_contradict_each_other_are_refused() {
     ] {
         let folder = tempfile::tempdir().unwrap();
         run(blixtctl(words).current_dir(&folder), "").fails_naming(&[cause]);
-    }
-}
-
-#[test]
-fn the_reference_has_every_command_and_option() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/guides/blixtctl.md");
-    let reference = fs::read_to_string(path).unwrap();
-    let help = |words: &str| run(&mut blixtctl(&format!("{words} -h")), "").text();
-    let overview = help("");
-    let commands = overview.lines().skip_while(|line| *line != "Commands:").skip(1);
-    let commands: Vec<_> = commands.map_while(|line| line.split_whitespace().next()).collect();
-    assert!(commands.len() > 10, "{overview}");
-    for command in commands.into_iter().filter(|command| *command != "help") {
-        assert!(reference.contains(&format!("`{command}")), "{command}");
-        let help = help(command);
-        let options = help.split([' ', ',', ':', '\n']).filter(|word| word.starts_with("--"));
-        for option in options.filter(|option| *option != "--help") {
-            assert!(reference.contains(option), "{command} {option}");
-        }
     }
 }

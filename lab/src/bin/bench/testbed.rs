@@ -28,7 +28,7 @@ const FRONTENDS: &str = "10.99.128.0/17";
 /// Linux's default. A machine's own may be one that paces, and then timers set the rate.
 const CONGESTION: &str = "congctl cubic";
 
-pub(crate) struct Site {
+pub(crate) struct Testbed {
     pub(crate) node: Host,
     pub(crate) uplink: String,
     /// Holds the wire.
@@ -38,7 +38,7 @@ pub(crate) struct Site {
     pub(crate) backend: Host,
 }
 
-impl Site {
+impl Testbed {
     pub(crate) fn new() -> Self {
         let nowhere = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
         let switch = Host::new("switch", Namespace::create(), nowhere);
@@ -78,7 +78,7 @@ pub(crate) fn endpoint(number: u8, port: u16) -> SocketAddr {
 }
 
 /// A client that exists only in frames. What is sent to it ends at the client host.
-pub(crate) fn stranger(number: u32) -> SocketAddr {
+pub(crate) fn foreign_address(number: u32) -> SocketAddr {
     let port = u16::try_from(number % 1024).expect("a remainder fits");
     nth([198, 19, 0, 1], number / 1024, 32_768 + port)
 }
