@@ -2,7 +2,7 @@
 
 use std::{fmt, io, sync::Arc};
 
-use blixt_ebpf::report::{Counters, Reason};
+use blixt_ebpf::{counters::Counters, reason::Reason};
 use blixt_proto::model::Frontend;
 use prometheus_client::{
     collector::Collector,

@@ -59,12 +59,12 @@ impl Plan {
         Self {
             listener: config::Listener {
                 id,
-                table: bytemuck::cast_slice(&chunks).iter().copied().fold(id, combine),
+                chunk_set: bytemuck::cast_slice(&chunks).iter().copied().fold(id, combine),
                 chunks: u32::try_from(chunks.len()).expect("endpoints are limited"),
                 idle: policy.idle_timeout_seconds.unwrap_or(default_idle),
                 flags: flags
                     | flag(policy.client_affinity, config::Listener::CLIENT_AFFINITY)
-                    | flag(policy.allowed_sources.is_some(), config::Listener::GUARDED),
+                    | flag(policy.allowed_sources.is_some(), config::Listener::RESTRICTS_SOURCES),
                 forwarding: match policy.forwarding {
                     model::Forwarding::Nat => Forwarding::NAT,
                     model::Forwarding::Direct => Forwarding::DIRECT,

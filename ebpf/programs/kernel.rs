@@ -28,6 +28,17 @@ macro_rules! field {
 }
 pub(crate) use field;
 
+#[inline(always)]
+pub(crate) const fn size<T>() -> u32 {
+    narrow(size_of::<T>())
+}
+
+#[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "headers are small")]
+pub(crate) const fn narrow(bytes: usize) -> u32 {
+    bytes as u32
+}
+
 /// The time, as cheaply as the kernel can tell it.
 #[inline(always)]
 pub(crate) fn now() -> Tick {
@@ -72,7 +83,7 @@ pub(crate) fn repeat<F: FnMut(u32) -> bool>(times: u32, mut step: F) {
 
 /// A map, declared as loaders expect it in the `maps` section.
 ///
-/// aya's own map types hand out raw pointers or need `unsafe` at every look-up. The reason why that
+/// aya's own map types hand out raw pointers or need `unsafe` at every lookup. The reason why that
 /// is sound here is the same each time, so it is given once, below.
 #[repr(C)]
 pub(crate) struct Map<K, V> {
@@ -137,7 +148,7 @@ impl<K: Pod, V: Pod> Map<K, V> {
 
     /// Adds an entry. Returns false if the key is taken, or the map full.
     #[inline(always)]
-    pub(crate) fn claim(&self, key: &K, value: &V) -> bool {
+    pub(crate) fn insert_new(&self, key: &K, value: &V) -> bool {
         self.update(key, value, BPF_NOEXIST)
     }
 
@@ -159,9 +170,9 @@ impl<K: Pod, V: Pod> Map<K, V> {
 /// Room for a value that is too large for the stack. Each CPU has its own, and runs one program at
 /// a time: a redirect takes effect after the program has returned, and a copy for an ingress is queued.
 #[repr(transparent)]
-pub(crate) struct Scratch<T>(Map<u32, T>);
+pub(crate) struct PerCpu<T>(Map<u32, T>);
 
-impl<T: Zeroable> Scratch<T> {
+impl<T: Zeroable> PerCpu<T> {
     pub(crate) const fn new() -> Self {
         Self(Map::derived(bpf_map_type::BPF_MAP_TYPE_PERCPU_ARRAY, 1))
     }

@@ -6,7 +6,7 @@
 //!  the node ── host ──┘                    └── host ── the stack ── endpoint on the node
 //! ```
 //!
-//! Each program first tries the short way, in [`express`]. XDP has no other.
+//! A program first tries the [`fast_path`], and then the [`slow_path`]. XDP has only the fast path.
 //!
 //! A program and the functions that it calls share 512 bytes of stack, and a function returns one
 //! register. So large values are in [`scratch`], and steps are inlined, except the large ones that
@@ -19,89 +19,51 @@
 #![expect(internal_features, reason = "atomic addition has no stable form on this target")]
 #![expect(clippy::inline_always, reason = "see above")]
 
-mod choose;
-mod direct;
-mod express;
+mod divert;
+mod fast_path;
 mod flows;
-mod forward;
-mod fragment;
-mod frame;
-mod host_stack;
 mod kernel;
 mod maps;
 mod neighbour;
-mod next_hop;
 mod packet;
-mod port;
-mod ports;
 mod probe;
-mod remap;
-mod reply;
 mod report;
-mod request;
-mod respond;
-mod rewrite;
-mod route;
 mod scratch;
-mod skb;
+mod slow_path;
 mod split;
-mod ticket;
-mod xdp;
+mod verdict;
 
 use aya_ebpf::{
     bindings::xdp_action,
     macros::{classifier, xdp},
     programs::{TcContext, XdpContext},
 };
-use blixt_ebpf::{config::Forwarding, flow::Tuple, header::Ethernet, report::Reason};
+use blixt_ebpf::{config::Forwarding, header::Ethernet};
 
 use crate::{
-    express::Takes,
-    frame::Action,
-    packet::{Kind, Packet},
-    skb::Skb,
-    xdp::Xdp,
+    fast_path::Scope,
+    packet::{Action, Kind, Skb, Xdp},
+    slow_path::fragment,
+    verdict::{DROP, NEXT, REDIRECT},
 };
-
-/// What becomes of a packet.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Verdict {
-    /// It goes on to the next program, and then to the stack.
-    Pass,
-    /// A redirect has been set up.
-    Redirect,
-    /// It goes no further, though its sender may be told.
-    Stop(Reason),
-}
-
-impl From<Reason> for Verdict {
-    fn from(reason: Reason) -> Self {
-        Self::Stop(reason)
-    }
-}
-
-// tcx and the older tc agree on these.
-const NEXT: i32 = -1;
-const DROP: i32 = 2;
-const REDIRECT: i32 = 7;
 
 #[inline(always)]
 fn tc_code(action: Action) -> i32 {
     match action {
         Action::Pass => NEXT,
         Action::Drop => DROP,
-        Action::Redirect | Action::Bounce => REDIRECT,
+        Action::Redirect | Action::Transmit => REDIRECT,
     }
 }
 
-/// In the driver of an uplink: forwards what goes the short way, and leaves the rest to tc.
+/// In the driver of an uplink: runs the fast path, and leaves the rest to tc.
 #[xdp(frags)]
 fn blixt_xdp(context: XdpContext) -> u32 {
-    match express::serve(Xdp::new(context), Takes::All) {
+    match fast_path::serve(Xdp::new(context), Scope::All) {
         None | Some(Action::Pass) => xdp_action::XDP_PASS,
         Some(Action::Drop) => xdp_action::XDP_DROP,
         Some(Action::Redirect) => xdp_action::XDP_REDIRECT,
-        Some(Action::Bounce) => xdp_action::XDP_TX,
+        Some(Action::Transmit) => xdp_action::XDP_TX,
     }
 }
 
@@ -116,15 +78,15 @@ fn blixt_uplink(context: TcContext) -> i32 {
     // It would outlast a veth from another namespace.
     skb.set_translated(false);
     if skb.is_for_this_host()
-        && let Some(action) = express::serve(skb, Takes::All)
-        && (action != Action::Pass || skb.is_translated() || !express::may_look_direct(skb))
+        && let Some(action) = fast_path::serve(skb, Scope::All)
+        && (action != Action::Pass || skb.is_translated() || !fast_path::may_look_direct(skb))
     {
         return tc_code(action);
     }
     if skb.ether_type() == Ethernet::ARP {
         return neighbour::answer_arp(skb);
     }
-    let Some(packet) = Packet::of(skb, Ethernet::LEN) else { return NEXT };
+    let Some(packet) = scratch::parse(skb, Ethernet::LEN) else { return NEXT };
     if matches!(packet.kind, Kind::Solicitation | Kind::Advertisement) {
         return neighbour::serve_ndp(skb, packet);
     }
@@ -132,17 +94,17 @@ fn blixt_uplink(context: TcContext) -> i32 {
         return NEXT;
     }
     fragment::follow_unordered(skb, packet);
-    let mut code = serve(skb, packet);
+    let mut code = slow_path::serve(skb, packet);
     if code == NEXT && !skb.is_translated() {
-        code = serve_other(skb, packet, Forwarding::DIRECT);
+        code = slow_path::serve_other(skb, packet, Forwarding::DIRECT);
     }
     if code == NEXT { probe::serve(skb, packet) } else { code }
 }
 
-/// At the ingress of a bridged uplink's port, or of a second card on an uplink's link.
+/// At the ingress of a bridged uplink's port, or of a second NIC on an uplink's link.
 #[classifier]
 fn blixt_port(context: TcContext) -> i32 {
-    if port::divert(Skb::new(context)) { REDIRECT } else { NEXT }
+    if divert::to_uplink(Skb::new(context)) { REDIRECT } else { NEXT }
 }
 
 /// At the ingress of any other device that leads to a backend: serves replies.
@@ -153,7 +115,8 @@ fn blixt_backend(context: TcContext) -> i32 {
         return NEXT;
     }
     skb.set_translated(false);
-    express::serve(skb, Takes::Replies).map_or_else(|| serve_reply(skb, Ethernet::LEN), tc_code)
+    fast_path::serve(skb, Scope::Replies)
+        .map_or_else(|| slow_path::serve_reply(skb, Ethernet::LEN), tc_code)
 }
 
 /// Like [`blixt_backend`], on a device without Ethernet headers, such as an IPIP or `WireGuard` tunnel.
@@ -161,40 +124,41 @@ fn blixt_backend(context: TcContext) -> i32 {
 fn blixt_tunnel(context: TcContext) -> i32 {
     let skb = Skb::new(context);
     skb.set_translated(false);
-    serve_reply(skb, 0)
+    slow_path::serve_reply(skb, 0)
 }
 
-/// At the egress of each of those devices: gives the replies of Direct flows the address that was
-/// asked, and keeps the stack's own packets off the tuples of Nat flows.
+/// At the egress of each of those devices: reverses the DNAT in the replies of Direct flows, and
+/// keeps the stack's own packets off the tuples of Nat flows.
 ///
-/// It only glances, because the kernel unshares every cloned packet before a program that writes
+/// It has no fast path, because the kernel unshares every cloned packet before a program that writes
 /// through pointers, and here that is all of the node's TCP.
 #[classifier]
 fn blixt_egress(context: TcContext) -> i32 {
     let skb = Skb::new(context);
-    if skb.is_translated() || express::is_unrelated(skb, Takes::Replies) {
+    if skb.is_translated() || fast_path::is_unrelated(skb, Scope::Replies) {
         return NEXT;
     }
-    serve_egress(skb, Ethernet::LEN)
+    slow_path::serve_egress(skb, Ethernet::LEN)
 }
 
 /// Like [`blixt_egress`], on a device without Ethernet headers.
 #[classifier]
 fn blixt_tunnel_tx(context: TcContext) -> i32 {
     let skb = Skb::new(context);
-    if skb.is_translated() { NEXT } else { serve_egress(skb, 0) }
+    if skb.is_translated() { NEXT } else { slow_path::serve_egress(skb, 0) }
 }
 
 /// At the egress of the host device: serves what this node and its pods send.
 #[classifier]
 fn blixt_host(context: TcContext) -> i32 {
     let skb = Skb::new(context);
-    if let Some(action @ (Action::Redirect | Action::Drop)) = express::serve(skb, Takes::Replies) {
+    if let Some(action @ (Action::Redirect | Action::Drop)) = fast_path::serve(skb, Scope::Replies)
+    {
         return tc_code(action);
     }
-    let Some(packet) = Packet::of(skb, Ethernet::LEN) else { return NEXT };
+    let Some(packet) = scratch::parse(skb, Ethernet::LEN) else { return NEXT };
     fragment::follow(packet);
-    serve(skb, packet)
+    slow_path::serve(skb, packet)
 }
 
 /// At the ingress of the host device's peer: makes a copy of a packet for each fragment.
@@ -207,66 +171,6 @@ fn blixt_split(context: TcContext) -> i32 {
 #[classifier]
 fn blixt_trim(context: TcContext) -> i32 {
     split::trim(Skb::new(context))
-}
-
-/// Serves a packet at a device's ingress if it is a reply. Its IP header starts at `ip`.
-#[inline(always)]
-fn serve_reply(skb: Skb, ip: u32) -> i32 {
-    let Some(packet) = Packet::of(skb, ip) else { return NEXT };
-    fragment::follow_unordered(skb, packet);
-    let Some(client) = reply::client_of(packet) else { return NEXT };
-    let verdict = reply::serve(skb, packet, client, Forwarding::NAT);
-    settle(skb, packet, client, verdict)
-}
-
-/// Serves a packet that the stack sends. Its IP header starts at `ip`.
-#[inline(always)]
-fn serve_egress(skb: Skb, ip: u32) -> i32 {
-    let Some(packet) = Packet::of(skb, ip) else { return NEXT };
-    fragment::follow(packet);
-    if let Some(client) = reply::client_of(packet) {
-        return pass_or_drop(client, reply::serve(skb, packet, client, Forwarding::DIRECT));
-    }
-    serve_other(skb, packet, Forwarding::NAT)
-}
-
-/// Serves a packet of no flow, where it could be taken for one with the given `forwarding`.
-#[inline(never)]
-fn serve_other(skb: Skb, packet: &Packet, forwarding: Forwarding) -> i32 {
-    pass_or_drop(&packet.tuple, remap::apply(skb, packet, forwarding))
-}
-
-/// Serves a request or a reply, and passes anything else.
-#[inline(never)]
-fn serve(skb: Skb, packet: &mut Packet) -> i32 {
-    if let Some(address) = maps::ADDRESSES.get_mut(&packet.tuple.destination) {
-        let verdict = request::serve(skb, packet, address);
-        return settle(skb, packet, &packet.tuple, verdict);
-    }
-    let Some(client) = reply::client_of(packet) else { return NEXT };
-    let verdict = reply::serve(skb, packet, client, Forwarding::NAT);
-    settle(skb, packet, client, verdict)
-}
-
-/// Carries out a verdict on a packet of the flow that `client` names.
-#[inline(always)]
-fn settle(skb: Skb, packet: &Packet, client: &Tuple, verdict: Verdict) -> i32 {
-    match verdict {
-        Verdict::Pass => NEXT,
-        Verdict::Redirect => REDIRECT,
-        Verdict::Stop(reason) => {
-            report::stopped(client, reason);
-            if respond::refuse(skb, packet, reason) { REDIRECT } else { DROP }
-        }
-    }
-}
-
-/// Carries out a verdict on a packet whose sender cannot be told anything.
-#[inline(always)]
-fn pass_or_drop(tuple: &Tuple, verdict: Verdict) -> i32 {
-    let Verdict::Stop(reason) = verdict else { return NEXT };
-    report::stopped(tuple, reason);
-    DROP
 }
 
 #[expect(unsafe_code, reason = "the loader finds the licence by its section")]

@@ -1,4 +1,5 @@
-//! The maps. Those declared with one entry get their size from the agent.
+//! The maps. Those declared with one entry get their size from the agent. The name of a pinned map
+//! must not change, as the next release finds it by that.
 
 use aya_ebpf::{
     bindings::{
@@ -13,23 +14,21 @@ use aya_ebpf::{
     macros::map,
 };
 use blixt_ebpf::{
-    Addr, Mac,
+    Addr, Mac, RateLimit, Tick, bloom,
     choice::{Chunk, ChunkKey},
     config::{Address, Backend, Frontend, Listener, Settings, Source, Uplink},
+    counters::{CounterSlot, Counters, FastCounters},
     flow::{Flow, Tuple, Usage},
     fragment::{Datagram, DatagramPorts, Early, EarlyKey},
     nat::{Remap, TimeWait},
     peer::{Page, Peer},
-    report::{Budget, Counters, Reason, Trace},
-    sieve,
-    ticket::{self, Route, Tallies, Tally},
+    reason::Reason,
+    route_cache::{self, Route},
+    trace::Trace,
 };
+use bytemuck::{Pod, Zeroable};
 
-use crate::{
-    kernel::{Map, Scratch},
-    next_hop::NextHop,
-    scratch::Workspace,
-};
+use crate::kernel::Map;
 
 #[map]
 static SETTINGS: Map<u32, Settings> = Map::new(ARRAY, 1, 0);
@@ -48,7 +47,7 @@ pub(crate) static BACKENDS: Map<u64, Backend> = Map::new(HASH, 1, ON_DEMAND);
 pub(crate) static PEERS: Map<u64, Peer> = Map::new(HASH, 1, ON_DEMAND);
 #[map]
 pub(crate) static PEER_MACS: Map<Mac, u64> = Map::new(HASH, 1, ON_DEMAND);
-/// Zero while no peer is down, which spares a known flow the look at its own.
+/// Zero while no peer is down, which spares a known flow the lookup in `PEERS`.
 #[map]
 pub(crate) static ANY_PEER_DOWN: Map<u32, u32> = Map::new(ARRAY, 1, 0);
 #[map]
@@ -65,55 +64,83 @@ pub(crate) static USAGE: Map<Addr, Usage> = Map::new(HASH, 1, ON_DEMAND);
 #[map]
 pub(crate) static FRAGMENTS: Map<Datagram, DatagramPorts> = Map::new(LRU_HASH, 16_384, 0);
 #[map]
-pub(crate) static REMAPS: Map<Tuple, Remap> = Map::new(HASH, Remap::MOST, ON_DEMAND);
+pub(crate) static REMAPS: Map<Tuple, Remap> = Map::new(HASH, Remap::MAX_ENTRIES, ON_DEMAND);
 #[map]
 pub(crate) static TIME_WAIT: Map<u32, TimeWait> = Map::new(ARRAY, TimeWait::PAGES, 0);
 
 #[map]
 pub(crate) static COUNTERS: Map<u64, Counters> = Map::new(PERCPU_HASH, 1, ON_DEMAND);
-#[map]
-pub(crate) static TALLY_SLOTS: Map<u64, Tally> = Map::new(HASH, 1, ON_DEMAND);
-#[map]
-pub(crate) static TALLIES: Map<u32, Tallies> = Map::new(PERCPU_ARRAY, 1, 0);
+#[map(name = "TALLY_SLOTS")]
+pub(crate) static COUNTER_SLOTS: Map<u64, CounterSlot> = Map::new(HASH, 1, ON_DEMAND);
+#[map(name = "TALLIES")]
+pub(crate) static FAST_COUNTERS: Map<u32, FastCounters> = Map::new(PERCPU_ARRAY, 1, 0);
 #[map]
 pub(crate) static DROPS: Map<u32, u64> = Map::new(PERCPU_ARRAY, Reason::SLOTS, 0);
 #[map]
-pub(crate) static ICMP_BUDGET: Map<u32, Budget> = Map::new(PERCPU_ARRAY, 1, 0);
+pub(crate) static ICMP_BUDGET: Map<u32, RateLimit> = Map::new(PERCPU_ARRAY, 1, 0);
 #[map]
 pub(crate) static TRACE: Map<u32, Trace> = Map::new(ARRAY, 1, 0);
 #[map]
 pub(crate) static EVENTS: Map<(), ()> = Map::new(RINGBUF, 1 << 18, 0);
 
 #[map]
-pub(crate) static SERVED: Map<u32, u64> = Map::derived(ARRAY, sieve::WORDS);
+pub(crate) static SERVED: Map<u32, u64> = Map::derived(ARRAY, bloom::WORDS);
 #[map]
-pub(crate) static UNPROVEN: Map<u32, u64> = Map::derived(ARRAY, sieve::WORDS);
+pub(crate) static PROVISIONAL: Map<u32, u64> = Map::derived(ARRAY, bloom::WORDS);
 #[map]
-pub(crate) static ENDPOINTS: Map<u32, u64> = Map::derived(ARRAY, sieve::WORDS);
+pub(crate) static ENDPOINTS: Map<u32, u64> = Map::derived(ARRAY, bloom::WORDS);
 #[map]
-pub(crate) static NAT_SOURCES: Map<u32, u64> = Map::derived(ARRAY, sieve::WORDS);
+pub(crate) static NAT_SOURCES: Map<u32, u64> = Map::derived(ARRAY, bloom::WORDS);
 #[map]
-pub(crate) static REMAP_BUDGET: Map<u32, Budget> = Map::derived(ARRAY, 1);
+pub(crate) static REMAP_BUDGET: Map<u32, RateLimit> = Map::derived(ARRAY, 1);
 #[map]
-pub(crate) static GENERATIONS: Map<u32, u32> = Map::derived(ARRAY, ticket::GENERATIONS);
+pub(crate) static GENERATIONS: Map<u32, u32> = Map::derived(ARRAY, route_cache::GENERATIONS);
 #[map]
-pub(crate) static ROUTE_SLOTS: Map<Route, u16> = Map::derived(HASH, ticket::ROUTES);
+pub(crate) static ROUTE_SLOTS: Map<Route, u16> = Map::derived(HASH, route_cache::ROUTES);
 #[map]
-pub(crate) static ROUTES: Map<u32, Route> = Map::derived(ARRAY, ticket::ROUTES);
-/// The devices that take frames from XDP. Each index leads to itself, and to no further program.
+pub(crate) static ROUTES: Map<u32, Route> = Map::derived(ARRAY, route_cache::ROUTES);
+/// The devices that XDP can redirect to. Each index leads to itself, and to no further program.
 #[map]
-pub(crate) static OUTLETS: Map<u32, [u32; 2]> = Map::derived(DEVMAP_HASH, 1024);
+pub(crate) static TX_PORTS: Map<u32, [u32; 2]> = Map::derived(DEVMAP_HASH, 1024);
 #[map]
 pub(crate) static NEXT_HOPS: Map<u32, NextHop> = Map::derived(PERCPU_ARRAY, 2 * NextHop::SLOTS);
 #[map]
 pub(crate) static UPLINKS: Map<u32, Uplink> = Map::derived(HASH, 4096);
 #[map]
 pub(crate) static EARLY_FRAGMENTS: Map<EarlyKey, Early> = Map::derived(LRU_HASH, 256);
-#[map]
-pub(crate) static SCRATCH: Scratch<Workspace> = Scratch::new();
 
 /// The settings. An array always has its entry, but the verifier wants to see the check.
 #[inline(always)]
 pub(crate) fn settings() -> Result<&'static Settings, Reason> {
     SETTINGS.get(&0).ok_or(Reason::Internal)
+}
+
+/// Tests an address against a [Bloom filter](blixt_ebpf::bloom).
+#[inline(always)]
+pub(crate) fn may_contain(filter: &Map<u32, u64>, address: Addr) -> bool {
+    let bit = bloom::Bit::of(address);
+    filter.get(&bit.word()).is_some_and(|word| word & bit.mask() != 0)
+}
+
+#[inline(always)]
+pub(crate) fn may_be_endpoint(address: Addr) -> bool {
+    may_contain(&ENDPOINTS, address)
+}
+
+/// The value in `NEXT_HOPS`: what the kernel last told one CPU. It holds for a tick.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(crate) struct NextHop {
+    pub(crate) address: Addr,
+    pub(crate) ifindex: u32,
+    pub(crate) asked: Tick,
+    /// When a packet is next to be left to the kernel.
+    pub(crate) check: Tick,
+    /// The destination and source; zero if the kernel did not know.
+    pub(crate) macs: [Mac; 2],
+}
+
+impl NextHop {
+    /// Where two next hops meet in one slot, the first of each tick has it, and the other does without.
+    pub(crate) const SLOTS: u32 = 1024;
 }

@@ -11,27 +11,25 @@ use blixt_ebpf::{
 use bytemuck::cast;
 
 use crate::{
-    DROP, NEXT, REDIRECT, direct,
-    frame::Frame,
     kernel,
     maps::{self, ADDRESSES},
-    packet::{Kind, Packet},
-    skb::{self, Skb},
+    packet::{Frame, Kind, Packet, Skb, skb},
+    verdict::{DROP, NEXT, REDIRECT},
 };
 
 #[inline(never)]
 pub(crate) fn answer_arp(skb: Skb) -> i32 {
     let Ok(request) = skb.load::<Arp>(Ethernet::LEN) else { return NEXT };
     let target = Addr::v4(cast(request.target));
-    // A request for the sender's own address is its announcement, and no question.
+    // A request for the sender's own address is a gratuitous ARP.
     let is_announcement = request.sender == request.target;
-    if is_announcement || request.sender == [0; 2] && direct::is_from_peer(skb) {
+    if is_announcement || request.sender == [0; 2] && skb.is_from_peer() {
         give_up_if_lapsed(&target);
     }
     if request.kind != Arp::REQUEST || is_announcement {
         return NEXT;
     }
-    let Some(&mac) = claim(skb, target) else { return NEXT };
+    let Some(&mac) = announced_mac(skb, target) else { return NEXT };
     let reply = Arp {
         kind: Arp::REPLY,
         sender_mac: mac,
@@ -50,13 +48,13 @@ pub(crate) fn serve_ndp(skb: Skb, packet: &Packet) -> i32 {
     if packet.hop_limit != Advertisement::HOP_LIMIT || target.is_v4() {
         return NEXT;
     }
-    // A host that checks whether the address is free has none to be answered at.
+    // A host that does duplicate address detection (DAD) has no address to be answered at.
     let solicitor = Some(packet.tuple.source).filter(|source| source.can_be_answered());
     let is_announcement = packet.kind == Kind::Advertisement;
-    if is_announcement || solicitor.is_none() && direct::is_from_peer(skb) {
+    if is_announcement || solicitor.is_none() && skb.is_from_peer() {
         give_up_if_lapsed(&target);
     }
-    let Some(&mac) = claim(skb, target).filter(|_| !is_announcement) else { return NEXT };
+    let Some(&mac) = announced_mac(skb, target).filter(|_| !is_announcement) else { return NEXT };
     let destination_mac = if solicitor.is_some() { sender_mac } else { Ipv6::ALL_NODES_MAC };
     let written = skb
         .reuse(Ethernet::LEN + Advertisement::LEN)
@@ -65,9 +63,9 @@ pub(crate) fn serve_ndp(skb: Skb, packet: &Packet) -> i32 {
     send(skb, written.is_ok())
 }
 
-/// The Ethernet address to answer with, if this node announces `address` on the packet's device.
+/// The MAC address to answer with, if this node announces `address` on the packet's device.
 #[inline(always)]
-fn claim(skb: Skb, address: Addr) -> Option<&'static Mac> {
+fn announced_mac(skb: Skb, address: Addr) -> Option<&'static Mac> {
     let address = ADDRESSES.get(&address)?;
     (address.announce_ifindex == skb.ifindex()).then_some(&address.mac)
 }

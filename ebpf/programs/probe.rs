@@ -5,15 +5,15 @@ use blixt_ebpf::{
     checksum::Sum,
     header::{Ethernet, Ip, UDP, Udp, pseudo_header},
     peer::{self, Page, Probe, Signed},
-    report::Reason,
+    reason::Reason,
 };
 
 use crate::{
-    DROP, NEXT, REDIRECT, kernel,
+    kernel::{self, size},
     maps::{self, PAGES},
-    packet::{Kind, Packet},
-    respond,
-    skb::{Skb, size},
+    packet::{Kind, Packet, Skb},
+    slow_path::respond,
+    verdict::{DROP, NEXT, REDIRECT},
 };
 
 const PAGE_AT: u32 = size::<Udp>() + size::<Probe>();
@@ -42,12 +42,12 @@ fn answer(skb: Skb, packet: &Packet) -> i32 {
     let Ok(settings) = maps::settings() else { return NEXT };
     let Ok(mut probe) = skb.load::<Probe>(Ethernet::LEN + packet.payload) else { return NEXT };
     let Ok(mac) = skb.load::<Mac>(0) else { return NEXT };
-    let is_for_us = probe.kind == Probe::QUESTION && probe.answerer == settings.node;
+    let is_for_us = probe.kind == Probe::REQUEST && probe.responder == settings.node;
     if !is_for_us || !settings.key.is_set() || probe.signature != signature(&probe, &settings.key) {
         return NEXT;
     }
     let Some(page) = PAGES.get(&{ probe.page }) else { return DROP };
-    probe.kind = Probe::ANSWER;
+    probe.kind = Probe::REPLY;
     probe.mac = mac;
     probe.is_claiming = kernel::now().is_before(settings.claims_until).into();
     probe.page_signature = page.signature;
@@ -57,7 +57,7 @@ fn answer(skb: Skb, packet: &Packet) -> i32 {
 
 #[inline(never)]
 fn signature(probe: &Probe, key: &blixt_ebpf::sign::Key) -> u64 {
-    probe.due_signature(key)
+    probe.expected_signature(key)
 }
 
 #[inline(always)]

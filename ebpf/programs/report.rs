@@ -3,14 +3,17 @@
 use blixt_ebpf::{
     Addr, Port, Tick,
     config::Backend,
+    counters::Traffic,
     flow::{Side, Tuple},
-    report::{Event, Reason, Traffic},
+    reason::Reason,
+    trace::Event,
 };
 
 use crate::{
     kernel,
-    maps::{DROPS, EVENTS, SCRATCH, TRACE},
+    maps::{DROPS, EVENTS, TRACE},
     packet::Packet,
+    scratch::SCRATCH,
 };
 
 /// Counts a packet for its flow and its listener.

@@ -8,27 +8,27 @@
 use blixt_ebpf::{
     checksum::Sum,
     header::{Ethernet, Ipv4},
-    host::Slip,
-    report::Reason,
+    host::SplitHeader,
+    reason::Reason,
 };
 
 use crate::{
-    DROP, REDIRECT,
-    frame::Frame,
-    kernel, report,
-    skb::{self, Skb},
+    kernel,
+    packet::{Frame, Skb, skb},
+    report,
+    verdict::{DROP, REDIRECT},
 };
 
 /// The largest fragment made, since no more can be removed from a packet in one step.
 const LARGEST: u32 = 4000;
 /// Enough fragments for 64 KiB on the narrowest link.
-const MOST: u32 = 128;
+const MAX_FRAGMENTS: u32 = 128;
 
 #[inline(always)]
 pub(crate) fn split(skb: Skb) -> i32 {
-    if let Some(slip) = slip(skb) {
-        let mtu = slip.mtu.min(LARGEST);
-        kernel::repeat(MOST, move |_| {
+    if let Some(split_header) = split_header(skb) {
+        let mtu = split_header.mtu.min(LARGEST);
+        kernel::repeat(MAX_FRAGMENTS, move |_| {
             send_front(skb, mtu).unwrap_or_else(|reason| {
                 report::count_drop(reason);
                 false
@@ -76,20 +76,20 @@ fn send_front(skb: Skb, mtu: u32) -> Result<bool, Reason> {
 
 #[inline(always)]
 pub(crate) fn trim(skb: Skb) -> i32 {
-    let Some(slip) = slip(skb) else { return DROP };
+    let Some(split_header) = split_header(skb) else { return DROP };
     let Ok(header) = skb.load::<Ipv4>(Ethernet::LEN) else { return DROP };
     if let Err(reason) = skb.resize(Ethernet::LEN + u32::from(u16::from_be(header.total_length))) {
         report::count_drop(reason);
         return DROP;
     }
     skb.set_translated(true);
-    skb::redirect_routed(slip.ifindex);
+    skb::redirect_routed(split_header.ifindex);
     REDIRECT
 }
 
 #[inline(always)]
-fn slip(skb: Skb) -> Option<Slip> {
-    skb.load::<Slip>(0).ok().filter(|slip| slip.tag == Slip::TAG)
+fn split_header(skb: Skb) -> Option<SplitHeader> {
+    skb.load::<SplitHeader>(0).ok().filter(|split_header| split_header.tag == SplitHeader::TAG)
 }
 
 #[inline(always)]

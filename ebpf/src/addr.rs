@@ -95,7 +95,7 @@ impl Port {
     }
 }
 
-/// An Ethernet address, aligned so that it is copied in three steps and not six.
+/// A MAC address, aligned so that it is copied in three steps and not six.
 #[repr(C, align(2))]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 pub struct Mac(pub [u8; 6]);

@@ -14,8 +14,8 @@ use crate::{Addr, Port, config::Listener, flow::Tuple};
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 pub struct ChunkKey {
-    /// [`crate::config::Listener::table`].
-    pub table: u64,
+    /// [`crate::config::Listener::chunk_set`].
+    pub chunk_set: u64,
     /// Counts from zero.
     pub index: u64,
 }
@@ -70,7 +70,7 @@ impl Choice {
         Self { hash: combine(combine(combine(seed, high), low), port), best: 0, winner: 0 }
     }
 
-    /// Starts one of the [`Draw::ATTEMPTS`] for a client's flow to a listener.
+    /// Starts one of the [`Rehash::ATTEMPTS`] for a client's flow to a listener.
     #[inline]
     pub fn for_flow(seed: u64, client: &Tuple, listener: &Listener, attempt: u32) -> Self {
         let port = (listener.flags & Listener::CLIENT_AFFINITY == 0).then_some(client.source_port);
@@ -113,9 +113,9 @@ impl Choice {
 /// Chooses again while the winner's node is down, so that flows avoid it before any control plane
 /// has noticed. The other flows stay where they are.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Draw(Option<NonZeroU64>);
+pub struct Rehash(Option<NonZeroU64>);
 
-impl Draw {
+impl Rehash {
     /// With half of the endpoints down, one flow in four billion runs out of attempts.
     pub const ATTEMPTS: u32 = 32;
 

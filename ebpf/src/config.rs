@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Addr, Mac, Port, Tick, direct::Way, sign::Key};
+use crate::{Addr, Mac, Port, Tick, sign::Key};
 
 /// The one entry of `SETTINGS`.
 #[repr(C)]
@@ -20,7 +20,8 @@ pub struct Settings {
     pub host_ifindex: u32,
     /// The entries that `FLOWS` has room for.
     pub flow_capacity: u32,
-    /// From then on the node gives an address up to any other that wants it. The agent moves it on.
+    /// From then on the node gives an address up to any other that wants it. The agent renews this
+    /// lease every second.
     pub claims_until: Tick,
     /// The first source port for flows to backends.
     pub first_nat_port: u16,
@@ -34,13 +35,13 @@ pub struct Settings {
 pub struct Address {
     /// The device on which to answer ARP or NDP for it; zero for none.
     pub announce_ifindex: u32,
-    /// That device's address.
+    /// That device's MAC address.
     pub mac: Mac,
     /// The constants below.
     pub flags: u16,
-    /// The epoch of this node's claim; zero while that is unproven.
+    /// The epoch of this node's claim; zero while that is provisional.
     pub epoch: u32,
-    /// Set to 1 by the programs when a client's packet comes for an unproven claim.
+    /// Set to 1 by the programs when a client's packet comes for a provisional claim.
     pub is_used: u32,
 }
 
@@ -60,15 +61,15 @@ impl Address {
 }
 
 /// The value in `UPLINKS`, whose key is another device by which an uplink's packets can arrive: a
-/// port of the bridge that the uplink is, or a second card on its link.
+/// port of the bridge that the uplink is, or a second NIC on its link.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Uplink {
     /// The uplink.
     pub ifindex: u32,
-    /// Its Ethernet address.
+    /// Its MAC address.
     pub mac: Mac,
-    /// The Ethernet destination of the frames that are for this node on the other device.
+    /// The destination MAC address of the frames that are for this node on the other device.
     pub arrives_as: Mac,
 }
 
@@ -93,17 +94,17 @@ impl Frontend {
     }
 }
 
-/// The value in `LISTENERS`. Replacing it swaps the whole table of backends in one step.
+/// The value in `LISTENERS`. Replacing it swaps the whole set of backends atomically.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Listener {
     /// Its key in `COUNTERS` and `SOURCES`.
     pub id: u64,
     /// Names its chunks in `CHUNKS`.
-    pub table: u64,
+    pub chunk_set: u64,
     /// How many chunks it has.
     pub chunks: u32,
-    /// Seconds that a flow may be silent.
+    /// The idle timeout of its flows, in seconds.
     pub idle: u32,
     /// The constants below.
     pub flags: u32,
@@ -117,7 +118,7 @@ impl Listener {
     /// Choose by the client's address alone.
     pub const CLIENT_AFFINITY: u32 = 1 << 0;
     /// Admit only the clients in `SOURCES`.
-    pub const GUARDED: u32 = 1 << 1;
+    pub const RESTRICTS_SOURCES: u32 = 1 << 1;
     /// An operator set it. For the agent alone.
     pub const MANUAL: u32 = 1 << 2;
     /// The operator wants its address announced. For the agent alone.
@@ -130,29 +131,21 @@ impl Listener {
 pub struct Forwarding(u16);
 
 impl Forwarding {
-    /// Source and destination are both rewritten, so replies return to this node.
+    /// Full NAT: source and destination are both rewritten (SNAT and DNAT), so replies return to
+    /// this node.
     pub const NAT: Self = Self(0);
-    /// The backend is on this node. Only the destination is rewritten, and the stack does the rest.
+    /// Direct server return (DSR) to a backend on this node. Only the destination is rewritten, and
+    /// the stack does the rest.
     pub const DIRECT: Self = Self(1);
-    /// Another node holds the flow, and this one hands the client's packets to it.
-    pub const HANDED: Self = Self(2);
+    /// Another node holds the flow, and this one redirects the client's packets to that peer.
+    pub const REDIRECTED: Self = Self(2);
 
     /// Its name in the API.
     pub fn name(self) -> &'static str {
         match self {
             Self::DIRECT => "direct",
-            Self::HANDED => "handed",
+            Self::REDIRECTED => "handed",
             _ => "nat",
-        }
-    }
-}
-
-impl From<Way> for Forwarding {
-    #[inline]
-    fn from(way: Way) -> Self {
-        match way {
-            Way::Deliver => Self::DIRECT,
-            Way::Hand => Self::HANDED,
         }
     }
 }
@@ -175,7 +168,7 @@ impl Source {
         Self { bits, listener: bytemuck::cast(listener), address: address.words() }
     }
 
-    /// The listener that it guards.
+    /// The listener that it belongs to.
     pub fn listener(&self) -> u64 {
         bytemuck::cast(self.listener)
     }

@@ -1,6 +1,7 @@
-//! Whether a flow to a Direct listener can go direct. Every node applies this one rule.
+//! Whether a flow to a Direct listener can use direct server return (DSR). Every node applies this
+//! one rule.
 
-use crate::peer::Peer;
+use crate::{config::Forwarding, peer::Peer};
 
 /// How a flow's first packet came to this node.
 #[derive(Clone, Copy, Debug)]
@@ -9,27 +10,18 @@ pub struct Arrival {
     pub ifindex: u32,
     /// Whether it came from this node's own stack: from the node, or one of its pods.
     pub is_local: bool,
-    /// Whether another node handed it over.
+    /// Whether another node redirected it here.
     pub is_from_peer: bool,
     /// Whether the node's route to the client leaves by that same device.
-    pub has_way_back: bool,
+    pub has_return_route: bool,
 }
 
-/// What this node does with a flow that goes direct.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
-    /// The backend is here: rewrite the destination, and leave the rest to the stack.
-    Deliver,
-    /// Hand the packets to the backend's node as they are.
-    Hand,
-}
-
-/// Why a flow is forwarded by Nat instead.
+/// Why a flow falls back to Nat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "see `meaning`")]
 pub enum Fallback {
     LocalClient,
-    NoWayBack,
+    NoReturnRoute,
     NoNode,
     NodeOffLink,
     Disagreement,
@@ -40,7 +32,7 @@ impl Fallback {
     pub fn meaning(self) -> &'static str {
         match self {
             Self::LocalClient => "The client is inside the cluster.",
-            Self::NoWayBack => {
+            Self::NoReturnRoute => {
                 "The node's route to the client does not leave by the uplink that its packets come by."
             }
             Self::NoNode => "The endpoint is on no node that runs an agent.",
@@ -55,18 +47,18 @@ impl Fallback {
 }
 
 impl Arrival {
-    /// The way to a backend that `is_here`, or else on the node `peer`.
+    /// How to forward to a backend that `is_here`, or else on the node `peer`.
     #[inline]
-    pub fn way(&self, is_here: bool, peer: Option<&Peer>) -> Result<Way, Fallback> {
+    pub fn forwarding(&self, is_here: bool, peer: Option<&Peer>) -> Result<Forwarding, Fallback> {
         match peer {
             _ if self.is_local => Err(Fallback::LocalClient),
-            _ if !self.has_way_back => Err(Fallback::NoWayBack),
-            _ if is_here => Ok(Way::Deliver),
-            // Handing it on again could bounce it for as long as the nodes disagree.
+            _ if !self.has_return_route => Err(Fallback::NoReturnRoute),
+            _ if is_here => Ok(Forwarding::DIRECT),
+            // Redirecting it again could make it loop for as long as the nodes disagree.
             _ if self.is_from_peer => Err(Fallback::Disagreement),
             None => Err(Fallback::NoNode),
             Some(peer) if peer.ifindex != self.ifindex => Err(Fallback::NodeOffLink),
-            Some(_) => Ok(Way::Hand),
+            Some(_) => Ok(Forwarding::REDIRECTED),
         }
     }
 }

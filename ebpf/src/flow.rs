@@ -1,4 +1,4 @@
-//! Flows: what is kept about them, and for how long.
+//! Blixt's own connection tracking: what is kept about each flow, and for how long.
 //!
 //! `FLOWS` maps a client's tuple to its [`Flow`], and `REPLIES` maps the tuple of the backend's
 //! replies to the client's. The entry in `REPLIES` is made first and removed first.
@@ -17,7 +17,6 @@ use crate::{
     config::{Backend, Forwarding, Frontend},
     header::TCP,
     host,
-    ticket::Ticket,
 };
 
 /// Seconds that a TCP handshake may take.
@@ -91,20 +90,20 @@ pub struct Flow {
     pub translated: Tuple,
     /// Its key in `BACKENDS`.
     pub backend: u64,
-    /// For a flow that is handed on, the key in `PEERS` of the node that holds it. Any other flow
-    /// keeps its [`Ticket`] here.
+    /// For a flow that is redirected to a peer, that node's key in `PEERS`. Any other flow keeps
+    /// its [cached route](crate::route_cache) here.
     pub node: u64,
-    /// The way back to the client.
+    /// The next hop for replies.
     pub hop: Hop,
     /// What the client has sent. Each direction writes only its own side, so neither needs a lock.
     pub from_client: Side,
     /// What the backend has sent.
     pub from_backend: Side,
-    /// Seconds that it may be silent.
+    /// Its idle timeout, in seconds.
     pub idle: u32,
     /// Fixed when it opens.
     pub forwarding: Forwarding,
-    /// 1 if `hop` is a node that handed the packet over, and so no way back.
+    /// 1 if `hop` is a peer that redirected the packet, and so leads to no client.
     pub is_hop_a_peer: u16,
 }
 
@@ -114,7 +113,7 @@ pub struct Flow {
 pub struct Hop {
     /// The device.
     pub ifindex: u32,
-    /// The Ethernet destination and source for a packet going back.
+    /// The destination and source MAC addresses for a packet going back.
     pub macs: [Mac; 2],
 }
 
@@ -154,7 +153,7 @@ impl Flow {
         Self {
             translated,
             backend: key,
-            node: if forwarding == Forwarding::HANDED { backend.node } else { 0 },
+            node: if forwarding == Forwarding::REDIRECTED { backend.node } else { 0 },
             hop: Hop::zeroed(),
             from_client: side,
             from_backend: side,
@@ -166,8 +165,8 @@ impl Flow {
 
     /// Whether another node holds it, so that this one sees only the client's packets.
     #[inline]
-    pub fn is_handed(&self) -> bool {
-        self.forwarding == Forwarding::HANDED
+    pub fn is_redirected(&self) -> bool {
+        self.forwarding == Forwarding::REDIRECTED
     }
 
     /// Whether the node's stack routes it, so that netfilter and the pod network see it.
@@ -176,16 +175,10 @@ impl Flow {
         self.forwarding == Forwarding::DIRECT || host::is_source(self.translated.source)
     }
 
-    /// The last ticket of a flow that is not handed on, which may be void.
-    #[inline]
-    pub fn ticket(&self) -> Ticket {
-        cast(self.node)
-    }
-
     /// Whether replies should follow the node's route, and not go back by `hop`: that is another
     /// node, or the client has been silent for so long that its router may be gone.
     #[inline]
-    pub fn is_hop_doubtful(&self, now: Tick) -> bool {
+    pub fn is_hop_stale(&self, now: Tick) -> bool {
         self.is_hop_a_peer != 0 || now.since(self.from_client.seen) > Tick::PER_SECOND
     }
 
@@ -218,16 +211,16 @@ impl Flow {
 
     /// Ticks since its last packet.
     #[inline]
-    pub fn silence(&self, now: Tick) -> u32 {
+    pub fn idle_ticks(&self, now: Tick) -> u32 {
         now.since(self.from_client.seen).min(now.since(self.from_backend.seen))
     }
 
-    /// Seconds that it may be silent in its present state.
+    /// The idle timeout of its present state, in seconds.
     #[inline]
     pub fn timeout(&self) -> u32 {
         match self.state() {
             // It may be only half closed.
-            State::Closed if self.is_handed() => HANDSHAKE_SECONDS,
+            State::Closed if self.is_redirected() => HANDSHAKE_SECONDS,
             State::Closed => CLOSED_SECONDS.min(self.idle),
             State::Opening | State::Answered if self.translated.protocol == TCP => {
                 HANDSHAKE_SECONDS
@@ -236,15 +229,15 @@ impl Flow {
         }
     }
 
-    /// Whether its time is up. It then counts as absent, whether or not it has been swept.
+    /// Whether its time is up. It then counts as absent, even before garbage collection removes it.
     #[inline]
     pub fn is_expired(&self, now: Tick) -> bool {
-        self.silence(now) > self.timeout().wrapping_mul(Tick::PER_SECOND)
+        self.idle_ticks(now) > self.timeout().wrapping_mul(Tick::PER_SECOND)
     }
 
     /// Seconds until it expires, if it stays silent.
     pub fn remaining(&self, now: Tick) -> u32 {
-        self.timeout().saturating_sub(self.silence(now) / Tick::PER_SECOND)
+        self.timeout().saturating_sub(self.idle_ticks(now) / Tick::PER_SECOND)
     }
 
     /// Whether it is UDP that has had fewer answers than queries, as a resolver that asks two things at
@@ -255,23 +248,23 @@ impl Flow {
     }
 
     /// Whether it has most likely served its purpose, like a DNS query that has had its answer.
-    /// Such flows make way when ports or room run short.
+    /// Such flows are evicted when ports or room run short.
     #[inline]
-    pub fn is_spent(&self, now: Tick) -> bool {
+    pub fn is_reclaimable(&self, now: Tick) -> bool {
         match self.state() {
             State::Established => self.is_expired(now),
-            State::Opening => self.silence(now) > 3 * Tick::PER_SECOND,
-            State::Answered | State::Closed => self.silence(now) > Tick::PER_SECOND,
+            State::Opening => self.idle_ticks(now) > 3 * Tick::PER_SECOND,
+            State::Answered | State::Closed => self.idle_ticks(now) > Tick::PER_SECOND,
         }
     }
 
-    /// Whether it is UDP at rest, with each query answered. A resolver that comes back to a port
+    /// Whether it is idle UDP, with each query answered. A resolver that comes back to a port
     /// leaves such a flow, which cannot be told from an established one.
     #[inline]
-    pub fn is_settled(&self, now: Tick) -> bool {
+    pub fn is_idle_udp(&self, now: Tick) -> bool {
         self.translated.protocol != TCP
             && self.from_client.packets == self.from_backend.packets
-            && self.silence(now) > Tick::PER_SECOND
+            && self.idle_ticks(now) > Tick::PER_SECOND
     }
 
     /// Drops its replies until then, as they may answer the UDP flow that had its port before.

@@ -63,7 +63,7 @@ impl Arp {
         Self { kind: Self::REQUEST, sender_mac, sender, target_mac: Mac([0; 6]), target }
     }
 
-    /// The request that tells a link where `address` now is (RFC 5227).
+    /// The gratuitous ARP that tells a link where `address` now is (RFC 5227).
     pub fn announcement(address: Addr, mac: Mac) -> Self {
         Self::request(address, mac, address)
     }

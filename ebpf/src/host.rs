@@ -1,8 +1,9 @@
 //! The veth pair that joins the programs to the node's own network stack.
 //!
 //! Pool addresses are routed into the *host* end, whose egress hook takes what local clients send.
-//! Packets for the node and its pods go to that end's ingress, where they pass a strict `rp_filter` because the
-//! route to their source leads there. Only packets that need fragmenting really cross the pair.
+//! Packets for the node and its pods go to that end's ingress, where they pass a strict `rp_filter`
+//! because the route to their source leads there. Only packets that need fragmenting really cross
+//! the pair.
 
 use core::net::{Ipv4Addr, Ipv6Addr};
 
@@ -10,10 +11,10 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{Addr, Mac};
 
-/// The address of the host end.
+/// The MAC address of the host end.
 pub const MAC: Mac = Mac([0x02, b'b', b'l', b'i', b'x', b't']);
-/// The source of Nat flows that the stack routes. A backend on this node's own address sees it, and
-/// so do the node's forwarding rules. It is masqueraded on its way to a pod.
+/// The SNAT source of Nat flows that the stack routes. A backend on this node's own address sees
+/// it, and so do the node's forwarding rules. It is masqueraded on its way to a pod.
 pub const SOURCE_V4: Ipv4Addr = Ipv4Addr::new(169, 254, 98, 74);
 /// The same for IPv6.
 pub const SOURCE_V6: Ipv6Addr = Ipv6Addr::new(0xfd62, 0x6c69, 0x7874, 0, 0, 0, 0, 1);
@@ -25,11 +26,11 @@ pub fn is_source(address: Addr) -> bool {
         || address == const { Addr::v6(SOURCE_V6) }
 }
 
-/// Stands in place of the Ethernet addresses while a packet crosses the pair to be fragmented.
+/// Stands in place of the MAC addresses while a packet crosses the pair to be fragmented.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Slip {
-    /// [`Slip::TAG`], which no frame from the stack starts with.
+pub struct SplitHeader {
+    /// [`SplitHeader::TAG`], which no frame from the stack starts with.
     pub tag: u32,
     /// The device that the fragments leave by.
     pub ifindex: u32,
@@ -37,7 +38,7 @@ pub struct Slip {
     pub mtu: u32,
 }
 
-impl Slip {
+impl SplitHeader {
     /// Reads as the start of a unicast address, as `bpf_redirect_neigh` requires.
     pub const TAG: u32 = u32::from_ne_bytes([0x02, b'c', b'u', b't']);
 }

@@ -8,8 +8,8 @@
 //! FLOWS ─ REPLIES ─ FRAGMENTS ─ USAGE            written by the programs
 //! REMAPS ─ TIME_WAIT
 //! COUNTERS ─ TALLIES ─ DROPS
-//! SERVED ─ ENDPOINTS ─ OUTLETS ─ NEXT_HOPS       not pinned: each agent derives its own
-//! UNPROVEN ─ GENERATIONS ─ ROUTE_SLOTS ─ ROUTES
+//! SERVED ─ ENDPOINTS ─ TX_PORTS ─ NEXT_HOPS       not pinned: each agent derives its own
+//! PROVISIONAL ─ GENERATIONS ─ ROUTE_SLOTS ─ ROUTES
 //! NAT_SOURCES ─ UPLINKS ─ EARLY_FRAGMENTS
 //! ```
 //!
@@ -19,9 +19,11 @@
 #![no_std]
 
 mod addr;
+pub mod bloom;
 pub mod checksum;
 pub mod choice;
 pub mod config;
+pub mod counters;
 pub mod direct;
 pub mod flow;
 pub mod fragment;
@@ -29,14 +31,14 @@ pub mod header;
 pub mod host;
 pub mod nat;
 pub mod peer;
-pub mod report;
-pub mod sieve;
+pub mod reason;
+pub mod route_cache;
 pub mod sign;
-pub mod ticket;
 mod time;
+pub mod trace;
 
 pub use addr::{Addr, Mac, Port};
-pub use time::Tick;
+pub use time::{RateLimit, Tick};
 
 /// Names the layout of the maps. Raise it with any change to the size or meaning of their types,
 /// and have the agent convert the released layouts to the new one.

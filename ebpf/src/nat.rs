@@ -1,6 +1,6 @@
-//! Source ports toward backends, which Blixt shares with the node's stack.
+//! SNAT source ports toward backends, which Blixt shares with the node's stack.
 //!
-//! The programs forward past conntrack, so neither it nor a socket knows which tuples they use.
+//! The programs bypass conntrack, so neither it nor a socket knows which tuples they use.
 //! Whoever comes second gives way:
 //!
 //! - A new flow takes no tuple that conntrack or a socket has.
@@ -41,7 +41,7 @@ pub struct Remap {
 
 impl Remap {
     /// The entries of `REMAPS`.
-    pub const MOST: u32 = 1 << 16;
+    pub const MAX_ENTRIES: u32 = 1 << 16;
 
     /// The tuple that the packets with `original` are given.
     #[inline]
@@ -52,10 +52,10 @@ impl Remap {
     }
 }
 
-/// The value in `TIME_WAIT`: for tuples that were in use, the second until which they rest.
+/// The value in `TIME_WAIT`: for tuples that were in use, the second at which their TIME-WAIT ends.
 ///
 /// A backend keeps a closed connection's tuple for a minute, and may answer a datagram late. Tuples
-/// share slots, so one may seem to rest that does not. Another port is then tried.
+/// share slots, so one may falsely seem to be in TIME-WAIT. Another port is then tried.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct TimeWait([u16; TimeWait::SLOTS]);
@@ -77,13 +77,13 @@ impl TimeWait {
         ((hash >> 32) as u32 % Self::PAGES, hash as usize % Self::SLOTS)
     }
 
-    /// Lets a slot's tuples rest from `now` on.
+    /// Starts TIME-WAIT for a slot's tuples.
     #[inline]
     pub fn start(&mut self, slot: usize, now: Tick) {
         self.0[slot % Self::SLOTS] = now.wrapping_seconds().wrapping_add(Self::SECONDS).max(1);
     }
 
-    /// Whether they rest.
+    /// Whether they are in TIME-WAIT.
     #[inline]
     pub fn lasts(&self, slot: usize, now: Tick) -> bool {
         let until = self.0[slot % Self::SLOTS];
@@ -106,13 +106,13 @@ mod tests {
     use crate::header::TCP;
 
     #[test]
-    fn a_tuple_rests_for_a_minute_at_any_time_of_the_clock() {
+    fn time_wait_lasts_a_minute_at_any_time_of_the_clock() {
         for seconds in [0, 1000, 65_474, 65_475, 65_535] {
             let (mut page, start) = (TimeWait::zeroed(), Tick::default().after(seconds));
             assert!(!page.lasts(7, start));
             page.start(7, start);
-            let rests = [0, 60, 63].map(|later| page.lasts(7, start.after(later)));
-            assert_eq!(rests, [true, true, false], "at {seconds}");
+            let in_time_wait = [0, 60, 63].map(|later| page.lasts(7, start.after(later)));
+            assert_eq!(in_time_wait, [true, true, false], "at {seconds}");
         }
     }
 

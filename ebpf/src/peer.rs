@@ -19,7 +19,7 @@ pub struct Peer {
     pub address: Addr,
     /// The device on whose link it is; zero if it is on none of ours, or has never answered.
     pub ifindex: u32,
-    /// The address of its uplink, which is also its key in `PEER_MACS`; zero until it has answered.
+    /// The MAC address of its uplink, which is also its key in `PEER_MACS`; zero until it has answered.
     pub mac: Mac,
     /// The constants below.
     pub flags: u16,
@@ -51,21 +51,21 @@ impl Peer {
 }
 
 /// The start of a probe and of its answer. A [`Page`] follows, which in a probe is empty: it makes
-/// the answer no larger than the question.
+/// the answer no larger than the probe.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Probe {
-    /// [`Probe::QUESTION`] or [`Probe::ANSWER`].
+    /// [`Probe::REQUEST`] or [`Probe::REPLY`].
     pub kind: u32,
     /// The page that is asked for.
     pub page: u32,
     /// The node that asks.
-    pub asker: u64,
+    pub requester: u64,
     /// The node that is to answer.
-    pub answerer: u64,
-    /// Never used twice, so that an old answer cannot be played again.
+    pub responder: u64,
+    /// Never used twice, so that an old answer cannot be replayed.
     pub nonce: u64,
-    /// In an answer, the address of the device that got the probe.
+    /// In an answer, the MAC address of the device that got the probe.
     pub mac: Mac,
     /// In an answer, 1 while the node's claims have not lapsed.
     pub is_claiming: u16,
@@ -77,13 +77,13 @@ pub struct Probe {
 
 impl Probe {
     /// Marks a probe, and the version of this format.
-    pub const QUESTION: u32 = u32::from_ne_bytes(*b"bx1?");
+    pub const REQUEST: u32 = u32::from_ne_bytes(*b"bx1?");
     /// Marks an answer.
-    pub const ANSWER: u32 = u32::from_ne_bytes(*b"bx1!");
+    pub const REPLY: u32 = u32::from_ne_bytes(*b"bx1!");
 }
 
-/// The value in `PAGES`: a part of what this node tells those who probe it. The agent signs it in
-/// advance, so the programs sign only a [`Probe`].
+/// The value in `PAGES`: a part of the state that this node advertises to those who probe it. The
+/// agent signs it in advance, so the programs sign only a [`Probe`].
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Page {
@@ -120,7 +120,7 @@ pub struct Entry {
 pub trait Signed: Pod {
     /// What its signature should be.
     #[inline]
-    fn due_signature(&self, key: &Key) -> u64 {
+    fn expected_signature(&self, key: &Key) -> u64 {
         let words: &[u64] = cast_slice(core::slice::from_ref(self));
         key.sign(words[..words.len() - 1].iter().copied())
     }

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// A moment on the kernel's monotonic clock, in tenths of a second. It wraps after thirteen years.
+/// A time on the kernel's monotonic clock, in tenths of a second. It wraps after thirteen years.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Tick(u32);
@@ -11,14 +11,14 @@ impl Tick {
     /// Ticks in a second.
     pub const PER_SECOND: u32 = 10;
 
-    /// The moment at which the monotonic clock shows `nanos`.
+    /// The time at which the monotonic clock shows `nanos`.
     #[inline]
     #[expect(clippy::cast_possible_truncation, reason = "ticks wrap")]
     pub const fn from_nanos(nanos: u64) -> Self {
         Self((nanos / (1_000_000_000 / Self::PER_SECOND as u64)) as u32)
     }
 
-    /// The moment `seconds` later.
+    /// The time `seconds` later.
     #[inline]
     #[must_use]
     pub const fn after(self, seconds: u32) -> Self {
@@ -32,7 +32,7 @@ impl Tick {
         if ticks >> 31 == 0 { ticks } else { 0 }
     }
 
-    /// The moment so many ticks earlier.
+    /// The time so many ticks earlier.
     #[must_use]
     pub const fn before(self, ticks: u32) -> Self {
         Self(self.0.wrapping_sub(ticks))
@@ -49,5 +49,25 @@ impl Tick {
     #[inline]
     pub const fn is_before(self, deadline: Self) -> bool {
         deadline.since(self) > 0
+    }
+}
+
+/// A rate limiter whose allowance is renewed at every tick.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct RateLimit {
+    tick: Tick,
+    spent: u32,
+}
+
+impl RateLimit {
+    /// Takes one from an allowance of `per_tick`, if any is left.
+    #[inline]
+    pub fn take(&mut self, now: Tick, per_tick: u32) -> bool {
+        if self.tick != now {
+            *self = Self { tick: now, spent: 0 };
+        }
+        self.spent = self.spent.saturating_add(1);
+        self.spent <= per_tick
     }
 }

@@ -3,11 +3,11 @@
 use std::{io, net::SocketAddr, num::NonZeroU64};
 
 use blixt_ebpf::{
-    choice::{Choice, ChunkKey, Draw},
+    choice::{Choice, ChunkKey, Rehash},
     config::{Address, Backend, Forwarding, Listener, Source},
     direct::Arrival,
     flow::Tuple,
-    report::Reason,
+    reason::Reason,
 };
 use blixt_proto::{
     Invalid,
@@ -66,7 +66,7 @@ fn arrival(node: &Node, client: SocketAddr, frontend: Frontend) -> Arrival {
         other => (other.is_some(), None),
     };
     let ifindex = wiring.link_of(frontend.address.ip()).or(way_back).unwrap_or(0);
-    Arrival { ifindex, is_local, is_from_peer: false, has_way_back: way_back == Some(ifindex) }
+    Arrival { ifindex, is_local, is_from_peer: false, has_return_route: way_back == Some(ifindex) }
 }
 
 enum Fate {
@@ -116,7 +116,8 @@ impl Inquiry<'_> {
             return Ok(Fate::Stopped(Reason::Malformed));
         }
         let source = Source::new(listener.id, tuple.source, 128);
-        if listener.flags & Listener::GUARDED != 0 && maps.sources.get(&source)?.is_none() {
+        if listener.flags & Listener::RESTRICTS_SOURCES != 0 && maps.sources.get(&source)?.is_none()
+        {
             return Ok(Fate::Stopped(Reason::SourceDenied));
         }
         let (point, key) = self.choose(listener)?;
@@ -127,18 +128,18 @@ impl Inquiry<'_> {
         let Some(backend) = backend else { return Ok(Fate::Stopped(Reason::NoBackend)) };
         let mut forwarding = Forwarding::NAT;
         if listener.forwarding == Forwarding::DIRECT {
-            match self
-                .arrival
-                .way(backend.is_on(self.node.peers.id), maps.peers.get(&backend.node)?.as_ref())
-            {
-                Ok(way) => forwarding = way.into(),
+            match self.arrival.forwarding(
+                backend.is_on(self.node.peers.id),
+                maps.peers.get(&backend.node)?.as_ref(),
+            ) {
+                Ok(direct) => forwarding = direct,
                 Err(fallback) => self.answer.fallback = fallback.meaning().into(),
             }
         }
         let shortage = maps.usage_of(tuple.destination)?.shortage(maps.free_flows()?, forwarding);
         Ok(match shortage {
             // Handing packets on needs no room.
-            Some(shortage) if forwarding != Forwarding::HANDED => Fate::Stopped(shortage),
+            Some(shortage) if forwarding != Forwarding::REDIRECTED => Fate::Stopped(shortage),
             _ => self.reach(&backend, forwarding, "A new flow is sent to this endpoint."),
         })
     }
@@ -146,13 +147,14 @@ impl Inquiry<'_> {
     /// The flow's point on the line of groups, and the key of its backend.
     fn choose(&self, listener: &Listener) -> io::Result<(u32, Option<NonZeroU64>)> {
         let maps = &self.node.maps;
-        let (seed, mut draw) = (maps.current_settings()?.seed, Draw::default());
+        let (seed, mut rehash) = (maps.current_settings()?.seed, Rehash::default());
         let start = |attempt| Choice::for_flow(seed, &self.tuple, listener, attempt);
-        for attempt in 0..Draw::ATTEMPTS {
+        for attempt in 0..Rehash::ATTEMPTS {
             let mut choice = start(attempt);
             for index in 0..listener.chunks {
-                let chunk =
-                    maps.chunks.get(&ChunkKey { table: listener.table, index: index.into() })?;
+                let chunk = maps
+                    .chunks
+                    .get(&ChunkKey { chunk_set: listener.chunk_set, index: index.into() })?;
                 if !chunk.is_some_and(|chunk| choice.consider(&chunk)) {
                     break;
                 }
@@ -160,15 +162,15 @@ impl Inquiry<'_> {
             let backend =
                 choice.winner().map(|key| maps.backends.get(&key.get())).transpose()?.flatten();
             let node = backend.map(|backend| maps.peers.get(&backend.node)).transpose()?.flatten();
-            if !draw.offer(attempt, choice.winner(), node.is_some_and(|node| node.is_down())) {
+            if !rehash.offer(attempt, choice.winner(), node.is_some_and(|node| node.is_down())) {
                 break;
             }
         }
-        Ok((start(0).point(), draw.winner()))
+        Ok((start(0).point(), rehash.winner()))
     }
 
     fn reach(&mut self, backend: &Backend, forwarding: Forwarding, detail: &'static str) -> Fate {
-        if backend.path.ifindex == 0 && forwarding != Forwarding::HANDED {
+        if backend.path.ifindex == 0 && forwarding != Forwarding::REDIRECTED {
             return Fate::Stopped(Reason::NoRoute);
         }
         self.answer.forwarding = forwarding.name().into();

@@ -43,7 +43,9 @@ pub(super) async fn listeners(
         }
         let policy = Policy {
             client_affinity: plan.has(config::Listener::CLIENT_AFFINITY),
-            allowed_sources: plan.has(config::Listener::GUARDED).then(|| plan.prefixes().collect()),
+            allowed_sources: plan
+                .has(config::Listener::RESTRICTS_SOURCES)
+                .then(|| plan.prefixes().collect()),
             idle_timeout_seconds: Some(plan.listener.idle),
             forwarding: if plan.listener.forwarding == config::Forwarding::DIRECT {
                 Forwarding::Direct

@@ -5,8 +5,9 @@ use std::{collections::HashMap, net::SocketAddr};
 use blixt_ebpf::{
     Tick,
     config::Backend,
+    counters::Traffic,
     flow::{Flow, Side, State, Tuple},
-    report::{Reason, Traffic},
+    reason::Reason,
 };
 use blixt_proto::{
     model::{Endpoint, Frontend, Listener},
@@ -94,7 +95,7 @@ impl Names {
                 State::Closed => "closed",
             }
             .into(),
-            idle_seconds: flow.silence(now) / Tick::PER_SECOND,
+            idle_seconds: flow.idle_ticks(now) / Tick::PER_SECOND,
             from_client: side(flow.from_client),
             from_backend: side(flow.from_backend),
             origin: self.origin(),

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use blixt_ebpf::{Addr, report::Reason};
+use blixt_ebpf::{Addr, reason::Reason};
 use blixt_proto::{limits, v1};
 
 use super::tls;

@@ -9,7 +9,8 @@ use std::{
 use aya::maps::{Map, MapData, RingBuf};
 use blixt_ebpf::{
     Addr, Port,
-    report::{Event, Reason, Trace},
+    reason::Reason,
+    trace::{Event, Trace},
 };
 use blixt_proto::{Invalid, v1};
 use bytemuck::Zeroable;

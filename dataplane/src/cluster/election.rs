@@ -11,7 +11,7 @@ use super::Stance;
 /// A node that hears too few of the others cannot tell whether they or it were cut off. It claims
 /// all the same, but raises the epoch only once a client's packet shows that it is the one in reach.
 /// So a node that returns from isolation takes no live address with it.
-pub(crate) const UNPROVEN: u32 = 0;
+pub(crate) const PROVISIONAL: u32 = 0;
 
 /// A living node.
 #[derive(Clone, Copy)]
@@ -143,7 +143,7 @@ mod tests {
             decisions(ADDRESS, &epochs.map(|epoch| (stance(epoch), false)))
         };
         assert_eq!(of([Some(5), None, None]), [Keep { is_contested: false }, Leave, Leave]);
-        assert_eq!(of([Some(6), Some(5), Some(UNPROVEN)]), [contested(), Leave, Leave]);
+        assert_eq!(of([Some(6), Some(5), Some(PROVISIONAL)]), [contested(), Leave, Leave]);
         assert_eq!(of([Some(5), Some(5), None]), [Leave, contested(), Leave]);
     }
 

@@ -110,15 +110,15 @@ fn adopt(maps: &Maps, node: u64, tuple: Tuple, held: &HeldFlow) -> anyhow::Resul
     if let Some(own) = maps.flows.get(&tuple)? {
         // A datagram that came before this answer has opened a flow anew, which gives way.
         let is_rival =
-            tuple.protocol == UDP && own.silence(now) < Tick::PER_SECOND * RECENT_SECONDS;
+            tuple.protocol == UDP && own.idle_ticks(now) < Tick::PER_SECOND * RECENT_SECONDS;
         let stays =
-            if is_rival { own.from_client.packets > held.packets } else { !own.is_handed() };
+            if is_rival { own.from_client.packets > held.packets } else { !own.is_redirected() };
         if stays {
             return Ok(());
         }
         maps.remove_flow(&tuple, &own)?;
     }
-    let mut flow = Flow::new(translated, key, &entry, Forwarding::HANDED, now);
+    let mut flow = Flow::new(translated, key, &entry, Forwarding::REDIRECTED, now);
     (flow.node, flow.from_client.packets) = (node, held.packets);
     if held.established {
         flow.confirm(held.sequence);

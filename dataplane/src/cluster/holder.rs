@@ -125,7 +125,7 @@ impl Handover for Service {
         let maps = Arc::clone(&self.0);
         self.for_each(request, rpc::CHECK, move |client, _| {
             let flow = maps.flows.get(&client)?.filter(is_held);
-            Ok(Some(flow.map_or(-1, |flow| flow.silence(kernel::now()).into())))
+            Ok(Some(flow.map_or(-1, |flow| flow.idle_ticks(kernel::now()).into())))
         })
         .await
     }
@@ -140,7 +140,7 @@ impl Handover for Service {
 }
 
 fn is_held(flow: &Flow) -> bool {
-    !flow.is_handed() && !flow.is_closed() && !flow.is_expired(kernel::now())
+    !flow.is_redirected() && !flow.is_closed() && !flow.is_expired(kernel::now())
 }
 
 fn encode(client: &Tuple, flow: &Flow) -> HeldFlow {

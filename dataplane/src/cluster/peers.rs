@@ -168,7 +168,7 @@ impl Peers {
             self.maps.peer_macs.remove(&gone.entry.mac)?;
             self.maps.peers.remove(&id)?;
         }
-        // A machine that has joined again under another name has the same Ethernet address.
+        // A machine that has joined again under another name has the same MAC address.
         let mut on_link = self.members.iter().filter(|(_, member)| member.entry.ifindex != 0);
         on_link.try_for_each(|(id, member)| self.maps.peer_macs.set(&member.entry.mac, id))
     }
@@ -207,7 +207,7 @@ impl Peers {
         self.members.values_mut().for_each(|member| member.liveness.listen_again());
     }
 
-    /// The peer that has an Ethernet address.
+    /// The peer that has a MAC address.
     pub(crate) fn with_mac(&self, mac: Mac) -> Option<(u64, &Member)> {
         let has_it = |it: &Member| it.entry.mac == mac || it.reachability.mac == Some(mac);
         self.members.iter().find(|(_, member)| has_it(member)).map(|(id, member)| (*id, member))
@@ -308,9 +308,9 @@ impl Peers {
         from: IpAddr,
         link_of: impl FnOnce(IpAddr) -> Option<u32>,
     ) -> io::Result<Option<Message>> {
-        let is_genuine = (probe.kind, probe.asker) == (Probe::ANSWER, self.id)
-            && probe.signature == probe.due_signature(&self.key);
-        let Some(member) = self.members.get_mut(&probe.answerer).filter(|_| is_genuine) else {
+        let is_genuine = (probe.kind, probe.requester) == (Probe::REPLY, self.id)
+            && probe.signature == probe.expected_signature(&self.key);
+        let Some(member) = self.members.get_mut(&probe.responder).filter(|_| is_genuine) else {
             return Ok(None);
         };
         if !member.liveness.hear(probe.nonce) {
@@ -328,30 +328,31 @@ impl Peers {
         };
         let flags = member.entry.flags & !disproved;
         let entry = Peer { ifindex, mac: probe.mac, flags, ..member.entry };
-        write(&self.maps, probe.answerer, &mut member.entry, entry)?;
+        write(&self.maps, probe.responder, &mut member.entry, entry)?;
 
         let before = member.liveness.summary();
         let mut has_more = false;
         if probe.is_claiming == 0 {
             member.liveness.lapse();
-        } else if [page.signature, page.due_signature(&self.key)] == [probe.page_signature; 2] {
+        } else if [page.signature, page.expected_signature(&self.key)] == [probe.page_signature; 2]
+        {
             // Otherwise its agent was rewriting the page, and the next probe gets it whole.
             has_more = member.liveness.read(page);
         }
         self.has_news |= member.liveness.summary() != before;
         if before.0 != Health::Up && member.liveness.health == Health::Up {
             tracing::info!(peer = member.label(), "a peer is up");
-            self.returners.extend((before.0 == Health::Down).then_some(probe.answerer));
+            self.returners.extend((before.0 == Health::Down).then_some(probe.responder));
         }
-        Ok(has_more.then(|| question(self.id, &self.key, probe.answerer, member)))
+        Ok(has_more.then(|| question(self.id, &self.key, probe.responder, member)))
     }
 }
 
-fn question(asker: u64, key: &Key, answerer: u64, member: &mut Member) -> Message {
+fn question(requester: u64, key: &Key, responder: u64, member: &mut Member) -> Message {
     let (nonce, page) = member.liveness.ask();
     let mut probe =
-        Probe { kind: Probe::QUESTION, page, asker, answerer, nonce, ..Probe::zeroed() };
-    probe.signature = probe.due_signature(key);
+        Probe { kind: Probe::REQUEST, page, requester, responder, nonce, ..Probe::zeroed() };
+    probe.signature = probe.expected_signature(key);
     Message { probe, page: Page::zeroed() }
 }
 

@@ -29,7 +29,7 @@ pub(super) struct Due {
 /// Each count is of rounds in a row.
 #[derive(Debug, Default)]
 pub(crate) struct Reachability {
-    /// The Ethernet address that it has answered the link with.
+    /// The MAC address that it has answered the link with.
     pub(crate) mac: Option<Mac>,
     /// With no direct answer to a probe.
     silent: u32,

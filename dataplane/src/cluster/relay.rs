@@ -10,7 +10,7 @@ use super::{Peers, peers::Message};
 #[derive(Default)]
 pub(super) struct Relay {
     /// Where each node that has asked waits for its answers.
-    askers: HashMap<u64, SocketAddr>,
+    requesters: HashMap<u64, SocketAddr>,
 }
 
 impl Relay {
@@ -22,15 +22,16 @@ impl Relay {
         from: SocketAddr,
     ) -> Option<SocketAddr> {
         let probe = &message.probe;
-        let [asker, answerer] = [probe.asker, probe.answerer].map(|id| peers.members.get(&id));
-        let (asker, answerer) = asker.zip(answerer)?;
+        let [requester, responder] =
+            [probe.requester, probe.responder].map(|id| peers.members.get(&id));
+        let (requester, responder) = requester.zip(responder)?;
         match probe.kind {
-            _ if probe.signature != probe.due_signature(&peers.key) => None,
-            Probe::QUESTION if from.ip() == asker.address() => {
-                self.askers.insert(probe.asker, from);
-                Some((answerer.address(), PORT.get()).into())
+            _ if probe.signature != probe.expected_signature(&peers.key) => None,
+            Probe::REQUEST if from.ip() == requester.address() => {
+                self.requesters.insert(probe.requester, from);
+                Some((responder.address(), PORT.get()).into())
             }
-            Probe::ANSWER => self.askers.get(&probe.asker).copied(),
+            Probe::REPLY => self.requesters.get(&probe.requester).copied(),
             _ => None,
         }
     }

@@ -50,7 +50,7 @@ impl Stance {
         let count = u32::try_from(chunks.len()).expect("addresses are limited");
         let page = |(entries, index): (&[Entry; Page::ENTRIES], u32)| {
             let page = Page { version, index, count, entries: *entries, ..Page::zeroed() };
-            Page { signature: page.due_signature(key), ..page }
+            Page { signature: page.expected_signature(key), ..page }
         };
         chunks.iter().zip(0..).map(page).collect()
     }

@@ -98,7 +98,7 @@ impl Owner {
             return;
         }
         self.keepalives_sent += 1;
-        // In bursts that a card's queue has room for.
+        // In bursts that a NIC's queue has room for.
         for burst in self.connections.chunks(100) {
             for (client, numbers) in burst {
                 segments.keepalive(client, *numbers);

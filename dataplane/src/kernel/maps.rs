@@ -3,22 +3,23 @@
 use std::{io, path::Path};
 
 use blixt_ebpf::{
-    Addr, Mac,
+    Addr, Mac, RateLimit,
     choice::{Chunk, ChunkKey},
     config::{Address, Backend, Frontend, Listener, Settings, Source},
+    counters::{CounterSlot, Counters, FastCounters, Traffic},
     flow::{Flow, Tuple, Usage},
     fragment::{Datagram, DatagramPorts},
     nat::Remap,
     peer::{Page, Peer},
-    report::{Budget, Counters, Reason, Trace, Traffic},
-    ticket::{Tallies, Tally},
+    reason::Reason,
+    trace::Trace,
 };
 use blixt_proto::limits;
 
 use super::Table;
 
 /// The most that `TALLIES` takes. Every CPU has a copy, so beyond 30 not every listener gets a slot.
-const TALLY_BYTES: usize = 16 << 20;
+const FAST_COUNTER_BYTES: usize = 16 << 20;
 
 /// The maps, by the names that [`blixt_ebpf`] describes them under.
 #[derive(Debug)]
@@ -39,8 +40,8 @@ pub struct Maps {
     pub remaps: Table<Tuple, Remap>,
     pub usage: Table<Addr, Usage>,
     pub counters: Table<u64, Counters>,
-    pub tally_slots: Table<u64, Tally>,
-    pub tallies: Table<u32, Tallies>,
+    pub counter_slots: Table<u64, CounterSlot>,
+    pub fast_counters: Table<u32, FastCounters>,
     pub drops: Table<u32, u64>,
     pub trace: Table<u32, Trace>,
 }
@@ -52,7 +53,8 @@ impl Maps {
         flow_capacity: u32,
         cpus: usize,
     ) -> impl Iterator<Item = (&'static str, u32)> {
-        let affordable = TALLY_BYTES / cpus / size_of::<Tallies>() * Tallies::SLOTS;
+        let affordable =
+            FAST_COUNTER_BYTES / cpus / size_of::<FastCounters>() * FastCounters::SLOTS;
         let listeners = affordable.min(limits::LISTENERS + limits::MANUAL_LISTENERS);
         [
             ("ADDRESSES", limits::ADDRESSES + limits::LISTENERS),
@@ -68,7 +70,7 @@ impl Maps {
         ]
         .map(|(name, limit)| (name, 2 * limit))
         .into_iter()
-        .chain([("TALLY_SLOTS", listeners), ("TALLIES", listeners.div_ceil(Tallies::SLOTS))])
+        .chain([("TALLY_SLOTS", listeners), ("TALLIES", listeners.div_ceil(FastCounters::SLOTS))])
         .map(|(name, size)| (name, u32::try_from(size).expect("limits are small")))
         .chain([("FLOWS", flow_capacity), ("REPLIES", flow_capacity)])
     }
@@ -76,7 +78,7 @@ impl Maps {
     /// Opens the maps pinned in a folder, and checks their layout.
     pub fn open(dir: &Path) -> anyhow::Result<Self> {
         Table::<Datagram, DatagramPorts>::open(&dir.join("FRAGMENTS"))?;
-        Table::<u32, Budget>::open(&dir.join("ICMP_BUDGET"))?;
+        Table::<u32, RateLimit>::open(&dir.join("ICMP_BUDGET"))?;
         Ok(Self {
             settings: Table::open(&dir.join("SETTINGS"))?,
             addresses: Table::open(&dir.join("ADDRESSES"))?,
@@ -93,8 +95,8 @@ impl Maps {
             remaps: Table::open(&dir.join("REMAPS"))?,
             usage: Table::open(&dir.join("USAGE"))?,
             counters: Table::open(&dir.join("COUNTERS"))?,
-            tally_slots: Table::open(&dir.join("TALLY_SLOTS"))?,
-            tallies: Table::open(&dir.join("TALLIES"))?,
+            counter_slots: Table::open(&dir.join("TALLY_SLOTS"))?,
+            fast_counters: Table::open(&dir.join("TALLIES"))?,
             drops: Table::open(&dir.join("DROPS"))?,
             trace: Table::open(&dir.join("TRACE"))?,
         })
@@ -113,8 +115,8 @@ impl Maps {
             sum.from_backends += cpu.from_backends;
             sum.flows += cpu.flows;
         }
-        if let Some(Tally { slot, inherited, .. }) = self.tally_slots.get(&listener)? {
-            let [from_clients, from_backends] = self.tally_in(slot)?;
+        if let Some(CounterSlot { slot, inherited, .. }) = self.counter_slots.get(&listener)? {
+            let [from_clients, from_backends] = self.slot_total(slot)?;
             sum.from_clients += from_clients - inherited[0];
             sum.from_backends += from_backends - inherited[1];
         }
@@ -122,10 +124,10 @@ impl Maps {
     }
 
     /// All that a slot of `TALLIES` has counted, from clients and from backends.
-    pub(crate) fn tally_in(&self, slot: u16) -> io::Result<[Traffic; 2]> {
-        let (page, line) = Tallies::place(slot);
+    pub(crate) fn slot_total(&self, slot: u16) -> io::Result<[Traffic; 2]> {
+        let (page, line) = FastCounters::place(slot);
         let mut sum = [Traffic::default(); 2];
-        for cpu in self.tallies.get_all(&page)? {
+        for cpu in self.fast_counters.get_all(&page)? {
             sum[0] += cpu.from_clients[line];
             sum[1] += cpu.from_backends[line];
         }

@@ -101,7 +101,7 @@ impl Programs {
 
     /// Takes out the sieves of served and of unproven addresses, which start empty.
     pub(crate) fn sieves(&mut self) -> anyhow::Result<[Sieve; 2]> {
-        Ok([self.derived("SERVED")?, self.derived("UNPROVEN")?].map(Sieve::new))
+        Ok([self.derived("SERVED")?, self.derived("PROVISIONAL")?].map(Sieve::new))
     }
 
     /// Takes out the maps that follow from `BACKENDS`, which start empty.
@@ -121,7 +121,7 @@ impl Programs {
         program.load().with_context(|| format!("cannot load program {}", xdp::NAME))?;
         let program =
             Xdp::from_program_info(program.info()?, xdp::NAME.into(), XdpAttachType::Interface)?;
-        Ok(XdpProgram::new(program, self.derived("OUTLETS")?))
+        Ok(XdpProgram::new(program, self.derived("TX_PORTS")?))
     }
 
     /// Takes out a map that is not pinned.

@@ -45,7 +45,7 @@ impl Resize {
         for page in self.old.pages() {
             for (client, flow) in page? {
                 if maps.flows.get(&client)?.is_none_or(|new| new.is_unconfirmed()) {
-                    if !flow.is_handed() {
+                    if !flow.is_redirected() {
                         maps.replies.set(&flow.translated.reversed(), &client)?;
                     }
                     maps.flows.set(&client, &flow)?;

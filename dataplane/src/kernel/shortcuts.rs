@@ -8,7 +8,7 @@ use std::{
 
 use blixt_ebpf::{
     config::Backend,
-    ticket::{self, Route},
+    route_cache::{self, Route},
 };
 
 use super::{Sieve, Table};
@@ -43,7 +43,7 @@ impl Shortcuts {
         // and stays so, since a flow may have zero in place of a ticket.
         #[expect(clippy::cast_possible_truncation, reason = "any bits will do")]
         let generation = RandomState::new().hash_one(()) as u32 | 1;
-        (0..ticket::GENERATIONS).try_for_each(|index| generations.set(&index, &generation))?;
+        (0..route_cache::GENERATIONS).try_for_each(|index| generations.set(&index, &generation))?;
         let free = (0..=u16::MAX).take(routes.capacity() as usize).collect();
         let in_use = HashMap::new();
         Ok(Self { endpoints, sources, generations, generation, routes, route_slots, in_use, free })
@@ -73,7 +73,7 @@ impl Shortcuts {
     /// Voids the tickets for what `key` was, and undoes its [`Shortcuts::add`].
     pub(crate) fn retire(&mut self, key: u64, backend: &Backend) -> io::Result<()> {
         self.generation = self.generation.wrapping_add(2);
-        self.generations.set(&ticket::generation_of(key), &self.generation)?;
+        self.generations.set(&route_cache::generation_of(key), &self.generation)?;
         if let Entry::Occupied(mut usage) = self.in_use.entry(backend.into()) {
             usage.get_mut().backends -= 1;
             if usage.get().backends == 0 {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, io, net::IpAddr};
 
-use blixt_ebpf::sieve::Bit;
+use blixt_ebpf::bloom::Bit;
 
 use super::Table;
 
@@ -37,7 +37,7 @@ impl Sieve {
     }
 
     fn write(&self, bit: Bit) -> io::Result<()> {
-        let word = self.counts.range(bit.fellows()).fold(0, |word, (bit, _)| word | bit.mask());
+        let word = self.counts.range(bit.same_word()).fold(0, |word, (bit, _)| word | bit.mask());
         self.words.set(&bit.word(), &word)
     }
 }

@@ -28,7 +28,7 @@ struct Claim {
     ifindex: u32,
     mac: Mac,
     times_left: u8,
-    /// Holds the membership through which solicitations get past switches and the card.
+    /// Holds the membership through which solicitations get past switches and the NIC.
     _membership: Option<Socket>,
 }
 

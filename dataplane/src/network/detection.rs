@@ -31,7 +31,7 @@ const BATCH: usize = 16_384;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Question {
-    /// The uplink to ask on, and its Ethernet address.
+    /// The uplink to ask on, and its MAC address.
     pub(crate) place: (u32, Mac),
     pub(crate) target: IpAddr,
     /// This node's address on the link. Without one the question is a probe, which says that this
@@ -115,7 +115,7 @@ fn advertisements_from_the_link() -> [SockFilter; 6] {
     ]
 }
 
-/// The types of the NDP options that carry an Ethernet address, each with its length in words of eight.
+/// The types of the NDP options that carry a MAC address, each with its length in words of eight.
 const SOURCE_OPTION: [u8; 2] = [1, 1];
 const TARGET_OPTION: [u8; 2] = [2, 1];
 

@@ -23,7 +23,7 @@ pub(crate) struct Device {
     pub(crate) mac: Option<Mac>,
     pub(crate) has_carrier: bool,
     pub(crate) is_loopback: bool,
-    /// `None` for a real card.
+    /// `None` for a real NIC.
     pub(crate) kind: Option<InfoKind>,
     /// The bridge or bond that it is part of.
     pub(crate) controller: Option<u32>,

@@ -14,7 +14,7 @@ pub(super) fn solicited_nodes(address: Ipv6Addr) -> Ipv6Addr {
     Ipv6Addr::from_bits(PREFIX.to_bits() | address.to_bits() & 0xff_ffff)
 }
 
-/// The Ethernet address of a multicast group.
+/// The MAC address of a multicast group.
 pub(super) fn multicast_mac(group: Ipv6Addr) -> Mac {
     let [.., a, b, c, d] = group.octets();
     Mac([0x33, 0x33, a, b, c, d])

@@ -30,7 +30,7 @@ impl Segments {
             self.send(tuple, |from, to| Tcp::reset(from, to, sequence, None));
         };
         reset(&client.reversed(), flow.from_client.sequence);
-        if !flow.is_handed() {
+        if !flow.is_redirected() {
             reset(&flow.translated, flow.from_backend.sequence);
         }
     }

@@ -29,7 +29,7 @@ use crate::{
 pub(crate) struct Addresses {
     maps: Arc<Maps>,
     served: Sieve,
-    unproven: Sieve,
+    provisional: Sieve,
     /// Those that the control plane named.
     managed: BTreeMap<IpAddr, Address>,
     /// Those in the map, which also has the addresses of manual listeners.
@@ -69,15 +69,15 @@ impl Footing {
 impl Addresses {
     pub(super) fn recover(
         maps: Arc<Maps>,
-        [mut served, mut unproven]: [Sieve; 2],
+        [mut served, mut provisional]: [Sieve; 2],
     ) -> io::Result<Self> {
         let entries = maps.addresses.entries()?.into_iter();
         let entries: BTreeMap<IpAddr, Entry> =
             entries.map(|(ip, entry)| (ip.into(), entry)).collect();
         for (ip, entry) in &entries {
             served.insert(*ip)?;
-            if is_unproven(entry) {
-                unproven.insert(*ip)?;
+            if is_provisional(entry) {
+                provisional.insert(*ip)?;
             }
         }
         let managed = entries.iter().filter(|(_, entry)| entry.flags & Entry::MANAGED != 0);
@@ -91,7 +91,7 @@ impl Addresses {
             entries,
             maps,
             served,
-            unproven,
+            provisional,
         })
     }
 
@@ -260,9 +260,9 @@ impl Addresses {
         if old == entry {
             return Ok(false);
         }
-        match [old, entry].map(|it| it.as_ref().is_some_and(is_unproven)) {
-            [false, true] => self.unproven.insert(ip)?,
-            [true, false] => self.unproven.remove(ip)?,
+        match [old, entry].map(|it| it.as_ref().is_some_and(is_provisional)) {
+            [false, true] => self.provisional.insert(ip)?,
+            [true, false] => self.provisional.remove(ip)?,
             _ => {}
         }
         if let Some(entry) = entry {
@@ -343,7 +343,7 @@ impl Addresses {
 }
 
 /// Whether this node has claimed the address with no peer in sight, and has yet to see a client.
-fn is_unproven(entry: &Entry) -> bool {
+fn is_provisional(entry: &Entry) -> bool {
     entry.flags & Entry::MANAGED != 0 && entry.announce_ifindex != 0 && entry.epoch == 0
 }
 

@@ -21,7 +21,7 @@ impl Wiring {
         missing.into_iter().try_for_each(|hook| self.hooks.attach(hook))
     }
 
-    /// The uplink on whose link a second card is, as a shared prefix or its answers to ARP show.
+    /// The uplink on whose link a second NIC is, as a shared prefix or its answers to ARP show.
     pub(super) fn uplink_beside(&self, card: &Device) -> Option<(u32, &Device)> {
         let shares_prefix = |uplink: &Device| {
             let is_shared =
@@ -50,7 +50,7 @@ impl Wiring {
         programs.map(|program| program.on(ifindex)).into()
     }
 
-    /// The entry of `UPLINKS` for a second card, or for a port of a bridge that is `hooked`.
+    /// The entry of `UPLINKS` for a second NIC, or for a port of a bridge that is `hooked`.
     fn detour(&self, device: &Device, hooked: &BTreeSet<u32>) -> Option<Uplink> {
         if let Some((ifindex, uplink)) = self.uplink_beside(device) {
             return Some(Uplink { ifindex, mac: uplink.mac?, arrives_as: device.mac? });

@@ -11,7 +11,7 @@ use blixt_ebpf::Mac;
 
 use crate::cluster::{
     Health, Inquiry, Peers, Role,
-    election::{self, Candidate, Decision, Rivals, UNPROVEN},
+    election::{self, Candidate, Decision, PROVISIONAL, Rivals},
 };
 
 /// A node waits this long for each node before it, whose agent may be away, to claim an address.
@@ -145,7 +145,7 @@ impl Claims {
     pub(super) fn is_unsettled(&self) -> bool {
         !self.vacant.is_empty()
             || !self.inquiries.is_empty()
-            || self.own.values().any(|claim| claim.epoch == UNPROVEN)
+            || self.own.values().any(|claim| claim.epoch == PROVISIONAL)
     }
 
     /// Whether this node is about to take an address, unless a host answers for it.
@@ -189,7 +189,7 @@ impl Claims {
                 Decision::Leave => {}
                 Decision::Keep { is_contested } => {
                     let mut claim = Claim { is_contested, ..before[&address] };
-                    if claim.epoch == UNPROVEN && is_used(address) {
+                    if claim.epoch == PROVISIONAL && is_used(address) {
                         claim.epoch = self.next_epoch();
                     }
                     self.keep(address, claim, &mut update);
@@ -272,7 +272,8 @@ impl Claims {
             self.inquiries.extend(inquiry.map(|inquiry| (address, inquiry)));
             return;
         }
-        let epoch = if view.has_majority || is_handed_over { self.next_epoch() } else { UNPROVEN };
+        let epoch =
+            if view.has_majority || is_handed_over { self.next_epoch() } else { PROVISIONAL };
         let phase = if view.rivals.all.is_empty() { Phase::Settled } else { Phase::Asking };
         self.own.insert(address, Claim::new(epoch, phase));
     }

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use blixt_ebpf::ticket::Tally;
+use blixt_ebpf::counters::CounterSlot;
 use bytemuck::Zeroable;
 
 use crate::kernel::Maps;
@@ -24,13 +24,13 @@ impl Counters {
             maps.counters.remove(id)?;
         }
         let mut free: BTreeSet<_> =
-            (0..=u16::MAX).take(maps.tally_slots.capacity() as usize).collect();
+            (0..=u16::MAX).take(maps.counter_slots.capacity() as usize).collect();
         let mut unplaced = listeners.clone();
-        for (id, Tally { slot, .. }) in maps.tally_slots.entries()? {
+        for (id, CounterSlot { slot, .. }) in maps.counter_slots.entries()? {
             if unplaced.remove(&id) {
                 free.remove(&slot);
             } else {
-                maps.tally_slots.remove(&id)?;
+                maps.counter_slots.remove(&id)?;
             }
         }
         let mut counters = Self { maps, free: free.into_iter().collect() };
@@ -46,8 +46,8 @@ impl Counters {
     }
 
     pub(super) fn close(&mut self, id: u64) -> io::Result<()> {
-        if let Some(Tally { slot, .. }) = self.maps.tally_slots.get(&id)? {
-            self.maps.tally_slots.remove(&id)?;
+        if let Some(CounterSlot { slot, .. }) = self.maps.counter_slots.get(&id)? {
+            self.maps.counter_slots.remove(&id)?;
             self.free.push_back(slot);
         }
         self.maps.counters.remove(&id)
@@ -56,7 +56,7 @@ impl Counters {
     /// Without a place, a listener's packets go the long way and are counted all the same.
     fn place(&mut self, id: u64) -> io::Result<()> {
         let Some(slot) = self.free.pop_front() else { return Ok(()) };
-        let inherited = self.maps.tally_in(slot)?;
-        self.maps.tally_slots.set(&id, &Tally { inherited, slot, padding: [0; 3] })
+        let inherited = self.maps.slot_total(slot)?;
+        self.maps.counter_slots.set(&id, &CounterSlot { inherited, slot, padding: [0; 3] })
     }
 }

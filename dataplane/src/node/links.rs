@@ -81,7 +81,7 @@ impl Wiring {
     }
 
     /// The addresses that other hosts have answered for or announced since the last call. With two
-    /// cards on a link, this node also hears itself.
+    /// NICs on a link, this node also hears itself.
     pub(super) fn hear_links(&mut self) -> BTreeMap<IpAddr, Mac> {
         let mut hosts = self.detector.hear();
         if !hosts.is_empty() {
@@ -98,8 +98,8 @@ impl Wiring {
         hosts.into_iter().collect()
     }
 
-    /// Asks the link for the node's own address now and then, if it has a card that might answer.
-    /// It is due every second, and returns whether such a card has been found since the last time.
+    /// Asks the link for the node's own address now and then, if it has a NIC that might answer.
+    /// It is due every second, and returns whether such a NIC has been found since the last time.
     pub(super) fn look_for_second_cards(&mut self) -> bool {
         const SECONDS_BETWEEN: u32 = 5;
         let might_answer = |device: &Device| {
@@ -126,10 +126,10 @@ impl Wiring {
     }
 }
 
-/// The cards that have answered ARP for an uplink's address on its link.
+/// The NICs that have answered ARP for an uplink's address on its link.
 #[derive(Default)]
 pub(super) struct SecondCards {
-    /// Each card's Ethernet address, with that uplink.
+    /// Each NIC's MAC address, with that uplink.
     pub(super) uplinks: BTreeMap<Mac, u32>,
     has_news: bool,
     /// Seconds until the link is next asked.

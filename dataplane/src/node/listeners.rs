@@ -89,7 +89,7 @@ impl Listeners {
     pub(super) fn recover(maps: Arc<Maps>) -> io::Result<Self> {
         let plans = read_plans(&maps)?;
         let ids: HashSet<u64> = plans.values().map(|plan| plan.listener.id).collect();
-        let tables: HashSet<u64> = plans.values().map(|plan| plan.listener.table).collect();
+        let chunk_sets: HashSet<u64> = plans.values().map(|plan| plan.listener.chunk_set).collect();
         for page in maps.backends.pages() {
             for (key, _) in page?.iter().filter(|(_, it)| !ids.contains(&it.listener)) {
                 maps.backends.remove(key)?;
@@ -104,7 +104,7 @@ impl Listeners {
         let mut retired = [BTreeSet::new(), BTreeSet::new()];
         for page in maps.chunks.pages() {
             let keys = page?.into_iter().map(|(key, _)| key);
-            retired[0].extend(keys.filter(|key| !tables.contains(&key.table)));
+            retired[0].extend(keys.filter(|key| !chunk_sets.contains(&key.chunk_set)));
         }
 
         let installed: BTreeMap<_, _> = plans
@@ -181,8 +181,8 @@ impl Listeners {
         let old_plan = self.installed.get(&frontend).map(|installed| &installed.plan);
         let new_plan = new.as_ref().map(|installed| &installed.plan);
         let key = plan::key_of(frontend);
-        let is_new_table =
-            old_plan.map(|it| it.listener.table) != new_plan.map(|it| it.listener.table);
+        let has_new_chunks =
+            old_plan.map(|it| it.listener.chunk_set) != new_plan.map(|it| it.listener.chunk_set);
         let none = BTreeSet::new();
         let [old_sources, new_sources] =
             [old_plan, new_plan].map(|it| it.map_or(&none, |it| &it.sources));
@@ -194,7 +194,7 @@ impl Listeners {
             new_sources
                 .difference(old_sources)
                 .try_for_each(|source| maps.sources.set(source, &0))?;
-            if is_new_table {
+            if has_new_chunks {
                 for (key, chunk) in chunk_keys(plan).zip(&plan.chunks) {
                     maps.chunks.set(&key, chunk)?;
                     for keys in &mut *retired {
@@ -210,7 +210,7 @@ impl Listeners {
             counters.close(plan.listener.id)?;
         }
         old_sources.difference(new_sources).try_for_each(|source| maps.sources.remove(source))?;
-        if let Some(plan) = old_plan.filter(|_| is_new_table) {
+        if let Some(plan) = old_plan.filter(|_| has_new_chunks) {
             retired[0].extend(chunk_keys(plan));
         }
 
@@ -239,8 +239,8 @@ pub(super) fn on(address: IpAddr) -> RangeInclusive<Frontend> {
 }
 
 fn chunk_keys(plan: &Plan) -> impl Iterator<Item = ChunkKey> + use<> {
-    let table = plan.listener.table;
-    (0..plan.listener.chunks).map(move |index| ChunkKey { table, index: index.into() })
+    let chunk_set = plan.listener.chunk_set;
+    (0..plan.listener.chunks).map(move |index| ChunkKey { chunk_set, index: index.into() })
 }
 
 fn read_chunks(maps: &Maps, plan: &Plan) -> io::Result<Vec<Chunk>> {

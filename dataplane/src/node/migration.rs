@@ -42,7 +42,7 @@ impl Node {
         let (maps, conntrack) = (std::sync::Arc::clone(&self.maps), Conntrack::connect()?);
         let (mut sources, mut moved) = (HashMap::<u64, Addr>::new(), 0);
         for page in maps.flows.pages() {
-            for (client, flow) in page?.into_iter().filter(|(_, flow)| is_redirected(flow)) {
+            for (client, flow) in page?.into_iter().filter(|(_, flow)| bypasses_stack(flow)) {
                 let source = match sources.entry(flow.backend) {
                     Entry::Occupied(source) => *source.get(),
                     Entry::Vacant(place) => {
@@ -92,7 +92,7 @@ impl Node {
     }
 }
 
-fn is_redirected(flow: &Flow) -> bool {
+fn bypasses_stack(flow: &Flow) -> bool {
     flow.forwarding == Forwarding::NAT
         && !flow.is_through_stack()
         && !flow.is_closed()

@@ -115,16 +115,16 @@ impl Tending {
 
     /// Whether a flow is one that this node handed on while it had the address, which it has no more.
     pub(super) fn is_left_over(&self, client: &Tuple, flow: &Flow, now: Tick) -> bool {
-        flow.is_handed()
-            && flow.silence(now) >= self.first * Tick::PER_SECOND
+        flow.is_redirected()
+            && flow.idle_ticks(now) >= self.first * Tick::PER_SECOND
             && self.has_moved(client)
     }
 
     pub(super) fn tend(&mut self, client: &Tuple, flow: &Flow, backend: &Backend, now: Tick) {
         let is_tcp = client.protocol == TCP;
-        if flow.is_handed() {
+        if flow.is_redirected() {
             let is_ending =
-                flow.remaining(now) <= self.first && flow.silence(now) >= Tick::PER_SECOND;
+                flow.remaining(now) <= self.first && flow.idle_ticks(now) >= Tick::PER_SECOND;
             if !flow.is_unconfirmed() && (is_ending || self.is_due(flow, self.first, now)) {
                 self.requests
                     .entry(flow.node)
@@ -133,7 +133,7 @@ impl Tending {
                     .push((*client, flow.from_client.packets));
             }
         } else if !is_tcp || flow.state() == State::Established {
-            let is_open_tcp = is_tcp && !flow.is_closing() && !flow.is_in_doubt();
+            let is_open_tcp = is_tcp && !flow.is_closing() && !flow.has_unverified_reset();
             if self.is_due(flow, if is_open_tcp { OPEN_TCP_SECONDS } else { self.first }, now) {
                 self.extend(client, flow, backend, flow.remaining(now));
             }
@@ -149,7 +149,7 @@ impl Tending {
 
     fn is_due(&self, flow: &Flow, first_seconds: u32, now: Tick) -> bool {
         let since_last_sweep = self.starts[0].map_or(u32::MAX, |start| now.since(start) + 1);
-        has_doubled(first_seconds * Tick::PER_SECOND, flow.silence(now), since_last_sweep)
+        has_doubled(first_seconds * Tick::PER_SECOND, flow.idle_ticks(now), since_last_sweep)
     }
 
     fn extend(&mut self, client: &Tuple, flow: &Flow, backend: &Backend, seconds: u32) {
@@ -171,15 +171,15 @@ impl Tending {
     }
 
     fn needs_keepalive(&self, client: &Tuple, flow: &Flow, backend: &Backend, now: Tick) -> bool {
-        let is_fresh = flow.silence(now) < 3 * Tick::PER_SECOND;
+        let is_fresh = flow.idle_ticks(now) < 3 * Tick::PER_SECOND;
         // Its client has not been heard since the address moved, and may have closed it unseen.
         let is_bypassed = || {
-            !flow.is_handed()
+            !flow.is_redirected()
                 && flow.is_hop_a_peer == 0
                 && flow.hop.ifindex != self.settings.host_ifindex
                 && self.has_moved(client)
         };
-        flow.is_in_doubt() && (is_fresh || self.sends_keepalives)
+        flow.has_unverified_reset() && (is_fresh || self.sends_keepalives)
             || self.sends_keepalives && (self.dead_nodes.contains(&backend.node) || is_bypassed())
     }
 
@@ -198,9 +198,9 @@ impl Tending {
 }
 
 /// Whether a silence has passed `first`, or twice or four times that and so on, in the last `ticks`.
-fn has_doubled(first: u32, silence: u32, ticks: u32) -> bool {
-    let doublings = |silence: u32| (silence / first).checked_ilog2();
-    doublings(silence) != doublings(silence.saturating_sub(ticks))
+fn has_doubled(first: u32, idle_ticks: u32, ticks: u32) -> bool {
+    let doublings = |idle_ticks: u32| (idle_ticks / first).checked_ilog2();
+    doublings(idle_ticks) != doublings(idle_ticks.saturating_sub(ticks))
 }
 
 #[cfg(test)]

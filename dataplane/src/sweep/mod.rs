@@ -59,13 +59,13 @@ struct Sweep<'a> {
     maps: &'a Maps,
     tending: &'a mut Tending,
     /// For each address, and under the unspecified one for all.
-    tallies: HashMap<Addr, Tally>,
+    counts: HashMap<Addr, AddressUsage>,
     /// The backends met so far. One that was gone is asked for again, as it may be back with new flows.
     backends: HashMap<u64, Backend>,
     census: Census,
 }
 
-struct Tally {
+struct AddressUsage {
     /// Whether the address is past half of its limits, so that its spent flows have to go.
     is_pressed: bool,
     /// What the map said as the sweep began.
@@ -76,12 +76,12 @@ struct Tally {
 impl<'a> Sweep<'a> {
     fn new(maps: &'a Maps, tending: &'a mut Tending) -> io::Result<Self> {
         let free = maps.free_flows()?;
-        let tally = |(address, usage): (Addr, Usage)| {
+        let count = |(address, usage): (Addr, Usage)| {
             let is_pressed = !usage.admits(free / 2);
-            (address, Tally { is_pressed, stated: usage, found: Usage::default() })
+            (address, AddressUsage { is_pressed, stated: usage, found: Usage::default() })
         };
-        let tallies = maps.usage.entries()?.into_iter().map(tally).collect();
-        Ok(Self { maps, tending, tallies, backends: HashMap::new(), census: Census::new() })
+        let counts = maps.usage.entries()?.into_iter().map(count).collect();
+        Ok(Self { maps, tending, counts, backends: HashMap::new(), census: Census::new() })
     }
 
     fn run(mut self) -> io::Result<(Census, bool)> {
@@ -90,19 +90,18 @@ impl<'a> Sweep<'a> {
                 self.visit(&client, &flow)?;
             }
         }
-        for (address, tally) in self.tallies.iter().filter(|(_, it)| it.found != it.stated) {
+        for (address, count) in self.counts.iter().filter(|(_, it)| it.found != it.stated) {
             // An address that was removed meanwhile must stay so.
-            if self.maps.usage.get(address)?.is_some_and(|usage| usage != tally.found) {
-                self.maps.usage.set(address, &tally.found)?;
+            if self.maps.usage.get(address)?.is_some_and(|usage| usage != count.found) {
+                self.maps.usage.set(address, &count.found)?;
             }
         }
-        Ok((self.census, self.tallies.values().any(|tally| tally.is_pressed)))
+        Ok((self.census, self.counts.values().any(|count| count.is_pressed)))
     }
 
     fn visit(&mut self, client: &Tuple, flow: &Flow) -> io::Result<()> {
         let now = kernel::now();
-        let is_pressed =
-            self.tallies.get(&client.destination).is_some_and(|tally| tally.is_pressed);
+        let is_pressed = self.counts.get(&client.destination).is_some_and(|count| count.is_pressed);
         let Some(backend) = self.backend(flow.backend)? else {
             if self.remove(client, flow)? {
                 if client.protocol == TCP && flow.state() == State::Established {
@@ -114,7 +113,7 @@ impl<'a> Sweep<'a> {
             return Ok(());
         };
         let is_over = flow.is_expired(now)
-            || is_pressed && flow.is_spent(now)
+            || is_pressed && flow.is_reclaimable(now)
             || has_lost_its_source(flow, &backend)
             || self.tending.is_left_over(client, flow, now);
         if is_over && self.remove(client, flow)? {
@@ -122,9 +121,9 @@ impl<'a> Sweep<'a> {
             return Ok(());
         }
         self.tending.tend(client, flow, &backend, now);
-        *self.census.entry(backend.listener).or_default() += u64::from(!flow.is_handed());
+        *self.census.entry(backend.listener).or_default() += u64::from(!flow.is_redirected());
         for address in [client.destination, Addr::default()] {
-            if let Some(Tally { found, .. }) = self.tallies.get_mut(&address) {
+            if let Some(AddressUsage { found, .. }) = self.counts.get_mut(&address) {
                 found.flows += 1;
                 found.unconfirmed += i32::from(flow.is_unconfirmed());
             }

@@ -37,7 +37,7 @@ pub(super) fn send(
                 checks
                     .into_iter()
                     .zip(silences)
-                    .try_for_each(|(it, silence)| update(&maps, it, silence))
+                    .try_for_each(|(it, idle_ticks)| update(&maps, it, idle_ticks))
             };
             anyhow::Ok(tokio::task::spawn_blocking(apply).await??)
         };
@@ -53,13 +53,13 @@ pub(super) fn send(
 }
 
 /// Has a handed flow agree with its holder's, unless its client has spoken since that was asked.
-fn update(maps: &Maps, (client, packets): (Tuple, u32), silence: Option<u32>) -> io::Result<()> {
+fn update(maps: &Maps, (client, packets): (Tuple, u32), idle_ticks: Option<u32>) -> io::Result<()> {
     let flow = maps.flows.get(&client)?;
-    let Some(mut flow) = flow.filter(|it| it.is_handed() && it.from_client.packets == packets)
+    let Some(mut flow) = flow.filter(|it| it.is_redirected() && it.from_client.packets == packets)
     else {
         return Ok(());
     };
-    let Some(silence) = silence else { return maps.remove_flow(&client, &flow) };
-    flow.revive(kernel::now().before(silence));
+    let Some(idle_ticks) = idle_ticks else { return maps.remove_flow(&client, &flow) };
+    flow.revive(kernel::now().before(idle_ticks));
     maps.flows.set(&client, &flow)
 }

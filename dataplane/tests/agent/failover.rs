@@ -263,15 +263,15 @@ fn forged_messages_from_another_host_move_nothing() {
     let (client, [owner, other]) = (&fleet.network.client, &fleet.network.nodes);
     let socket = client.run(|| UdpSocket::bind(client.at(Family::V4, PROBE_PORT))).unwrap();
     socket.set_read_timeout(Some(Duration::from_millis(300))).unwrap();
-    let message = |kind, asker: &Host, answerer: &Host, key: [u8; 16]| {
-        let (asker, answerer) = (node_id(&asker.name), node_id(&answerer.name));
-        let mut probe = Probe { kind, asker, answerer, nonce: 1, ..Probe::zeroed() };
-        probe.signature = probe.due_signature(&bytemuck::cast::<_, Key>(key));
+    let message = |kind, requester: &Host, responder: &Host, key: [u8; 16]| {
+        let (requester, responder) = (node_id(&requester.name), node_id(&responder.name));
+        let mut probe = Probe { kind, requester, responder, nonce: 1, ..Probe::zeroed() };
+        probe.signature = probe.expected_signature(&bytemuck::cast::<_, Key>(key));
         [bytes_of(&probe), bytes_of(&Page::zeroed())].concat()
     };
     let is_answered = |key| {
         socket
-            .send_to(&message(Probe::QUESTION, other, owner, key), owner.at(Family::V4, PROBE_PORT))
+            .send_to(&message(Probe::REQUEST, other, owner, key), owner.at(Family::V4, PROBE_PORT))
             .unwrap();
         socket.recv(&mut [0; 1000]).is_ok()
     };
@@ -282,7 +282,7 @@ fn forged_messages_from_another_host_move_nothing() {
     assert_owners_stay(
         |ip| {
             for key in [[8; 16], [7; 16]] {
-                socket.send_to(&message(Probe::ANSWER, other, owner, key), prober.trim()).unwrap();
+                socket.send_to(&message(Probe::REPLY, other, owner, key), prober.trim()).unwrap();
             }
             fleet.announcers(ip)
         },

@@ -67,9 +67,9 @@ fn forged_segments_end_no_connection() {
                 forge(it.tcp());
             })]);
             wait_until("it has passed", || records().all(|it| it.from_client.packets > packets));
-            assert!(records().all(|it| it.is_handed() || it.state() == State::Established));
+            assert!(records().all(|it| it.is_redirected() || it.state() == State::Established));
             wait_until("every record has the connection open", || {
-                records().all(|it| it.state() == State::Established && !it.is_in_doubt())
+                records().all(|it| it.state() == State::Established && !it.has_unverified_reset())
             });
             assert_eq!(connection.ask().unwrap(), first);
         }
@@ -124,7 +124,7 @@ fn a_backend_that_speaks_after_conntracks_timeout_is_heard() {
             .entries()
             .unwrap()
             .iter()
-            .all(|(_, it)| it.silence(kernel::now()) > 2 * SECONDS * Tick::PER_SECOND)
+            .all(|(_, it)| it.idle_ticks(kernel::now()) > 2 * SECONDS * Tick::PER_SECOND)
     });
     for (connection, server, peer) in queries {
         server.send_to(b"late 10.0.0.1:1\n", peer).unwrap();

@@ -110,7 +110,7 @@ fn removing_a_listener_ends_its_flows_and_leaves_nothing_in_the_maps() {
         ensure!(maps.flows.entries()?.is_empty() && maps.replies.entries()?.is_empty());
         ensure!(maps.listeners.entries()?.is_empty() && maps.chunks.entries()?.is_empty());
         ensure!(maps.backends.entries()?.is_empty() && maps.counters.entries()?.is_empty());
-        ensure!(maps.tally_slots.entries()?.is_empty());
+        ensure!(maps.counter_slots.entries()?.is_empty());
         ensure!(maps.addresses.entries()?.is_empty());
         Ok(())
     });

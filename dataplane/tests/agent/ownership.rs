@@ -266,7 +266,7 @@ fn a_second_card_on_the_owners_link_changes_nothing() {
             fleet.agents[0].status().attachments.iter().any(|it| it.device == "eth1")
         });
         let mac = mac_text(owner, "eth1");
-        // Linux answers ARP for an address on any card, and NDP only on the card that has it.
+        // Linux answers ARP for an address on any NIC, and NDP only on the NIC that has it.
         other.sh(&format!("ip neigh replace 10.99.0.11 lladdr {mac} dev eth0"));
         assert_owners_stay(|ip| fleet.announcers(ip), [&[0]; 2]);
         let client = &fleet.network.client;

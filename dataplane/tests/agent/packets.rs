@@ -46,7 +46,7 @@ fn a_pool_address_answers_ping_and_refuses_other_ports() {
     let node = &lab.network.nodes[0];
     for has_offloads in [true, false] {
         if !has_offloads {
-            // The answers reuse packets whose checksums were left to a card, which must not show.
+            // The answers reuse packets whose checksums were left to a NIC, which must not show.
             node.disable_offloads("eth0");
         }
         for client in [&lab.network.client, &lab.network.far, node, &lab.pods[0]] {

@@ -129,7 +129,8 @@ fn flows_and_counts_from_before_there_were_tickets_carry_on() {
     let maps = lab.maps();
     for (_, flow) in maps.flows.entries().unwrap() {
         let listener = maps.backends.get(&flow.backend).unwrap().unwrap().listener;
-        assert_eq!(flow.ticket().tally, maps.tally_slots.get(&listener).unwrap().unwrap().slot);
+        let cached: blixt_ebpf::route_cache::CachedRoute = bytemuck::cast(flow.node);
+        assert_eq!(cached.counter_slot, maps.counter_slots.get(&listener).unwrap().unwrap().slot);
         assert_eq!(maps.counters_of(listener).unwrap().flows, 1);
     }
 }

@@ -66,7 +66,7 @@ impl Lab {
 }
 
 /// Starts a node's agent. For XDP, the other ends of the node's link and of `pod`'s are made to act
-/// as cards do: they finish checksums, and take frames from a driver.
+/// as NICs do: they finish checksums, and take frames from a driver.
 pub(crate) fn start_agent<const NODES: usize>(
     network: &Network<NODES>,
     node: usize,
@@ -100,7 +100,7 @@ pub(crate) fn stop_for_a_minute(agent: &mut Agent) {
     maps.settings.set(&0, &Settings { claims_until, ..maps.current_settings().unwrap() }).unwrap();
 }
 
-/// A device's Ethernet address, as commands take it.
+/// A device's MAC address, as commands take it.
 pub(crate) fn mac_text(host: &Host, device: &str) -> String {
     host.mac(device).map(|byte| format!("{byte:02x}")).join(":")
 }

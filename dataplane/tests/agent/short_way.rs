@@ -164,7 +164,7 @@ fn a_shorter_idle_time_ends_no_flow_for_an_earlier_silence() {
     let first = [(); 2].map(|()| connection.ask().unwrap());
     let maps = lab.maps();
     wait_until("it has been silent for longer", || {
-        maps.flows.entries().unwrap()[0].1.silence(kernel::now()) > 2 * Tick::PER_SECOND
+        maps.flows.entries().unwrap()[0].1.idle_ticks(kernel::now()) > 2 * Tick::PER_SECOND
     });
     let mut listeners = to(1, &[&lab.pods[1]]);
     for listener in &mut listeners {

@@ -264,14 +264,14 @@ fn arp_is_answered_for_owned_addresses_alone() {
                 (etherparse::ArpHardwareId::ETHERNET, etherparse::EtherType::IPV4);
             ArpPacket::new(hardware, protocol, operation, from.0, from.1, to.0, to.1).unwrap()
         };
-        let asker: (&[u8], &[u8]) = (&[2; 6], &[10, 99, 0, 100]);
+        let requester: (&[u8], &[u8]) = (&[2; 6], &[10, 99, 0, 100]);
         let ask = |last| {
             let mut frame = Vec::new();
-            let request = arp(ArpOperation::REQUEST, asker, (&[0; 6], &[10, 99, 0, last]));
+            let request = arp(ArpOperation::REQUEST, requester, (&[0; 6], &[10, 99, 0, last]));
             PacketBuilder::ethernet2([2; 6], [0xff; 6]).arp(request).write(&mut frame).unwrap();
             uplink.run(&frame)
         };
-        let reply = arp(ArpOperation::REPLY, (&uplink.mac, &[10, 99, 0, 200]), asker);
+        let reply = arp(ArpOperation::REPLY, (&uplink.mac, &[10, 99, 0, 200]), requester);
         assert_eq!(
             PacketHeaders::from_ethernet_slice(&ask(200).sent()).unwrap().net,
             Some(NetHeaders::Arp(reply))
@@ -355,7 +355,7 @@ fn mutated_packets_open_flows_only_if_they_parse() {
         });
         run.unwrap();
     });
-    assert!(maps.drops_for(blixt_ebpf::report::Reason::Malformed).unwrap() > 1000);
+    assert!(maps.drops_for(blixt_ebpf::reason::Reason::Malformed).unwrap() > 1000);
     assert_eq!(maps.flows.entries().unwrap().len(), maps.replies.entries().unwrap().len());
     assert_eq!(
         lab.network.client.ask(Tcp, Family::V4.vip(1, PORT)).unwrap().name,

@@ -53,9 +53,9 @@ fn a_reset_counts_only_with_the_number_that_its_receiver_expects() {
     {
         let mut flow = established();
         follow(&mut flow, Some(&segment(Tcp::RST | Tcp::ACK, expected + 1, 999)));
-        assert_eq!((lifetime(&flow), flow.is_in_doubt()), (3600, true));
+        assert_eq!((lifetime(&flow), flow.has_unverified_reset()), (3600, true));
         flow.follow_client(Some(&segment(Tcp::ACK, 2, 0)));
-        assert!(!flow.is_in_doubt(), "the client has answered the keepalive");
+        assert!(!flow.has_unverified_reset(), "the client has answered the keepalive");
         follow(&mut flow, Some(&segment(Tcp::RST, expected, 0)));
         assert_eq!(flow.state(), State::Closed);
     }
@@ -108,14 +108,14 @@ fn a_syn_starts_an_open_flow_anew_only_if_the_backend_answers_it() {
 }
 
 #[test]
-fn a_udp_query_is_spent_soon_after_its_answer_and_a_conversation_is_not() {
+fn a_udp_query_is_reclaimable_soon_after_its_answer_and_a_conversation_is_not() {
     let mut flow = flow(UDP, 60);
     flow.follow_client(None);
-    assert!(!flow.is_spent(START.after(2)), "the answer may still come");
+    assert!(!flow.is_reclaimable(START.after(2)), "the answer may still come");
     flow.follow_backend(None);
-    assert!(flow.is_spent(START.after(2)) && !flow.is_expired(START.after(2)));
+    assert!(flow.is_reclaimable(START.after(2)) && !flow.is_expired(START.after(2)));
     flow.follow_client(None);
-    assert!(!flow.is_spent(START.after(59)));
+    assert!(!flow.is_reclaimable(START.after(59)));
     assert_eq!(lifetime(&flow), 60);
 }
 

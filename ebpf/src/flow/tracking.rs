@@ -4,7 +4,7 @@
 //! strictest rules, and leave the cases that those do not settle to the ends themselves:
 //!
 //! - A reset counts if it has exactly the number that the receiver expects (RFC 5961). Any other
-//!   puts the flow *in doubt*. The agent then sends the client a keepalive, which a living
+//!   is *unverified*. The agent then sends the client a keepalive, which a living
 //!   connection answers with an ACK, and a closed one with a reset that counts.
 //! - A FIN counts once the receiver has acknowledged it, or at once if nothing is in flight.
 //! - A SYN starts an open flow anew only if the backend answers it.
@@ -73,7 +73,7 @@ impl Side {
     /// It has sent a reset that counts.
     const RST: u32 = 1 << 2;
     /// It has sent a reset that may or may not have been taken.
-    const DOUBT: u32 = 1 << 3;
+    const UNVERIFIED_RST: u32 = 1 << 3;
     /// It has acknowledged the other end's FIN.
     const FIN_ACK: u32 = 1 << 4;
     /// Its SYN awaits an acknowledgement.
@@ -115,12 +115,12 @@ impl Side {
     fn follow(&mut self, receiver: &Self, segment: &Segment) {
         let is_expected = segment.sequence == receiver.sequence;
         if segment.has(Tcp::RST) {
-            self.flags |= if is_expected { Self::RST } else { Self::DOUBT };
+            self.flags |= if is_expected { Self::RST } else { Self::UNVERIFIED_RST };
             return;
         }
         // Either the reset was not this end's, or it has overtaken this segment.
         if self.has(Self::RST) {
-            self.flags = self.flags & !Self::RST | Self::DOUBT;
+            self.flags = self.flags & !Self::RST | Self::UNVERIFIED_RST;
         }
         if segment.opens() {
             self.expect(Self::PENDING_SYN, segment.sequence.wrapping_add(1));
@@ -144,13 +144,14 @@ impl Side {
 }
 
 impl Flow {
-    /// Whether it was reset, or closed from both ends. Of a handed flow only the client's word is
-    /// known, which the agent checks with the node that holds it.
+    /// Whether it was reset, or closed from both ends. Of a redirected flow only the client's side
+    /// is seen, which the agent checks with the node that holds it.
     #[inline]
     pub fn is_closed(&self) -> bool {
         let (client, backend) = (&self.from_client, &self.from_backend);
         (client.flags | backend.flags) & Side::RST != 0
-            || client.has_finished(backend) && (self.is_handed() || backend.has_finished(client))
+            || client.has_finished(backend)
+                && (self.is_redirected() || backend.has_finished(client))
     }
 
     /// Whether either end has sent a FIN.
@@ -161,8 +162,8 @@ impl Flow {
     }
 
     /// Whether a reset has passed that its receiver may or may not have taken.
-    pub fn is_in_doubt(&self) -> bool {
-        (self.from_client.flags | self.from_backend.flags) & Side::DOUBT != 0
+    pub fn has_unverified_reset(&self) -> bool {
+        (self.from_client.flags | self.from_backend.flags) & Side::UNVERIFIED_RST != 0
     }
 
     /// Notes that this node has reset the client.
@@ -171,7 +172,7 @@ impl Flow {
         self.from_backend.flags |= Side::RST;
     }
 
-    /// Notes that the node that holds a handed flow still has it open, and saw it last at `seen`.
+    /// Notes that the node that holds a redirected flow still has it open, and saw it last at `seen`.
     pub fn revive(&mut self, seen: Tick) {
         self.from_client.flags = Side::REACHED;
         self.from_backend.seen = seen;
@@ -180,7 +181,7 @@ impl Flow {
     /// Follows a packet from the client; `segment` is `None` for UDP.
     #[inline]
     pub fn follow_client(&mut self, segment: Option<&Segment>) {
-        if self.is_handed() {
+        if self.is_redirected() {
             return self.follow_client_alone(segment);
         }
         let (client, backend) = (&mut self.from_client, &mut self.from_backend);
@@ -190,14 +191,15 @@ impl Flow {
         if !client.has(Side::REACHED) && !finishes_handshake(client, backend, segment) {
             return;
         }
-        if (client.flags | backend.flags) & Side::DOUBT != 0 && !segment.has(Tcp::RST) {
-            client.flags &= !Side::DOUBT;
-            backend.flags &= !Side::DOUBT;
+        if (client.flags | backend.flags) & Side::UNVERIFIED_RST != 0 && !segment.has(Tcp::RST) {
+            client.flags &= !Side::UNVERIFIED_RST;
+            backend.flags &= !Side::UNVERIFIED_RST;
         }
         client.follow(backend, segment);
     }
 
-    /// With no sight of the backend, a client that carries on is taken to have been answered.
+    /// As the backend's packets do not pass here, a client that carries on is taken to have been
+    /// answered.
     #[inline]
     fn follow_client_alone(&mut self, segment: Option<&Segment>) {
         match segment {

@@ -27,7 +27,7 @@ pub trait Ip: Pod {
 
     /// Whether its own addresses are all that the packet is about. An ICMP message may be about
     /// others, and one may lie behind an extension header.
-    fn speaks_for_itself(&self) -> bool;
+    fn is_self_contained(&self) -> bool;
 
     /// Whether it is sound, has no options, and starts no fragment.
     fn is_plain(&self) -> bool;
@@ -67,7 +67,7 @@ impl Ip for Ipv4 {
     }
 
     #[inline]
-    fn speaks_for_itself(&self) -> bool {
+    fn is_self_contained(&self) -> bool {
         self.protocol != ICMP
     }
 
@@ -119,7 +119,7 @@ impl Ip for Ipv6 {
     }
 
     #[inline]
-    fn speaks_for_itself(&self) -> bool {
+    fn is_self_contained(&self) -> bool {
         self.next_header != ICMPV6 && !Self::is_extension(self.next_header)
     }
 

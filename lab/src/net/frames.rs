@@ -15,7 +15,7 @@ use super::{Host, TIMEOUT};
 /// Frames handed to the kernel at once.
 const BATCH: usize = 64;
 
-/// A TCP SYN or a UDP datagram, in a frame for the Ethernet address `mac`.
+/// A TCP SYN or a UDP datagram, in a frame for the MAC address `mac`.
 pub fn frame(
     mac: [u8; 6],
     protocol: Protocol,
@@ -58,7 +58,7 @@ impl Host {
         link.unwrap_or_else(|| panic!("{} has no {device}", self.name))
     }
 
-    /// A device's Ethernet address.
+    /// A device's MAC address.
     pub fn mac(&self, device: &str) -> [u8; 6] {
         self.link(device).addr().expect("an Ethernet device")
     }

@@ -1,6 +1,6 @@
-//! A safe form of the packet that tc hands to a program.
+//! A safe form of the packet that tc passes to a program.
 //!
-//! Outside [`crate::express`], headers are copied in and out, not pointed to. That works at any
+//! Outside [`crate::fast_path`], headers are copied in and out, not pointed to. That works at any
 //! offset, and on packets whose headers do not lie in one piece.
 
 #![expect(unsafe_code, reason = "calls the kernel")]
@@ -20,17 +20,13 @@ use aya_ebpf::{
     programs::TcContext,
 };
 use blixt_ebpf::{
-    Addr, Tick, checksum::Sum, fragment::Early, header::Ethernet, report::Reason, ticket::Route,
+    Addr, Tick, checksum::Sum, fragment::Early, header::Ethernet, reason::Reason,
+    route_cache::Route,
 };
 use bytemuck::Pod;
 
-use crate::{
-    frame::{Action, Change, Exit, Frame, Front},
-    kernel::field,
-    next_hop,
-    packet::Packet,
-    route,
-};
+use super::{Action, Exit, Frame, Linear, Packet, fib, frame::ChecksumDiff, next_hop};
+use crate::kernel::{field, size};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Skb(*mut __sk_buff);
@@ -51,23 +47,12 @@ fn check(status: i64) -> Result<(), Reason> {
     if status == 0 { Ok(()) } else { Err(Reason::Internal) }
 }
 
-#[inline(always)]
-pub(crate) const fn size<T>() -> u32 {
-    narrow(size_of::<T>())
-}
-
-#[inline(always)]
-#[expect(clippy::cast_possible_truncation, reason = "headers are small")]
-pub(crate) const fn narrow(bytes: usize) -> u32 {
-    bytes as u32
-}
-
 impl Frame for Skb {
     #[inline(always)]
-    fn front(self) -> Front {
+    fn linear(self) -> Linear {
         let (start, end) = (field!(self.0, data), field!(self.0, data_end));
         // SAFETY: they are those two.
-        unsafe { Front::new(start, end) }
+        unsafe { Linear::new(start, end) }
     }
 
     #[inline(always)]
@@ -87,33 +72,38 @@ impl Frame for Skb {
 
     #[inline(always)]
     fn mtu_of(self, ifindex: u32) -> u32 {
-        route::mtu_of(self.0.cast(), ifindex)
+        fib::mtu_of(self.0.cast(), ifindex)
     }
 
     #[inline(always)]
-    fn can_mend(self, _: &Packet, _: u16) -> bool {
+    fn can_update_checksum(self, _: &Packet, _: u16) -> bool {
         true
     }
 
     #[inline(always)]
-    fn add_to_sum(self, change: Sum) {
+    fn update_complete_checksum(self, change: Sum) {
         // SAFETY: it takes no pointer but the context.
         unsafe { bpf_csum_update(self.0, change.wide()) };
     }
 
     #[inline(always)]
-    fn mend(self, change: &Change) -> Option<()> {
+    fn update_l4_checksum(self, change: &ChecksumDiff) -> Option<()> {
         self.update_checksum(change.offset, change.addresses, change.ports, change.is_udp).ok()
     }
 
     #[inline(always)]
-    fn aim_out(self, ifindex: u32) -> Option<Action> {
+    fn redirect_out(self, ifindex: u32) -> Option<Action> {
         redirect_out(ifindex);
         Some(Action::Redirect)
     }
 
     #[inline(always)]
-    fn aim_along(self, route: (u16, &Route), destination: &Addr, now: Tick) -> Option<Exit> {
+    fn redirect_by_route(
+        self,
+        route: (u16, &Route),
+        destination: &Addr,
+        now: Tick,
+    ) -> Option<Exit> {
         self.set_translated(true);
         let macs = next_hop::macs(self.context(), next_hop::TC, route, destination, now);
         match macs {
@@ -124,14 +114,15 @@ impl Frame for Skb {
     }
 
     #[inline(always)]
-    fn aim_on(self) -> Option<Action> {
+    fn pass_to_stack(self) -> Option<Action> {
         self.set_translated(true);
         Some(Action::Pass)
     }
 
     #[inline(always)]
-    fn aim_in(self, host_ifindex: u32) -> Option<Action> {
-        // A local client's packet has been through netfilter once, which may have marked it as accepted.
+    fn redirect_to_host(self, host_ifindex: u32) -> Option<Action> {
+        // A local client's packet has been through netfilter once, which may have marked it as
+        // accepted.
         // SAFETY: the context is valid while the program runs.
         unsafe { (&raw mut (*self.0).mark).write_volatile(0) };
         self.set_translated(false);
@@ -148,7 +139,7 @@ impl Skb {
     }
 
     #[inline(always)]
-    pub(crate) fn context(self) -> route::Context {
+    pub(crate) fn context(self) -> fib::Context {
         self.0.cast()
     }
 
@@ -187,7 +178,7 @@ impl Skb {
         self.with(offset, |value| Ok(*value))
     }
 
-    /// Like [`Skb::load`], for a large value. It is lent where it lies, since each `Result` that it
+    /// Like [`Skb::load`], for a large value. It is borrowed in place, since each `Result` that it
     /// passed through would take another copy of it on the stack.
     #[inline(always)]
     pub(crate) fn with<T: Pod, R>(
@@ -224,7 +215,7 @@ impl Skb {
         check(unsafe { bpf_skb_load_bytes(self.0.cast(), ip, to, len) })
     }
 
-    /// Replaces the IP packet at `ip` by a copy. Any change of length voids the sum that a card delivered.
+    /// Replaces the IP packet at `ip` by a copy. Any change of length drops a `CHECKSUM_COMPLETE` sum.
     #[inline(always)]
     pub(crate) fn restore(self, ip: u32, copy: &Early) -> Result<(), Reason> {
         self.resize(self.len() + 1)?;
@@ -240,7 +231,7 @@ impl Skb {
         self.write(offset, value, 0)
     }
 
-    /// Writes bytes, and corrects the sum over the whole packet that some cards deliver with it.
+    /// Writes bytes, and corrects the sum that a NIC delivers with `CHECKSUM_COMPLETE`.
     #[inline(always)]
     pub(crate) fn store_summed<T: Pod>(self, offset: u32, value: &T) -> Result<(), Reason> {
         self.write(offset, value, BPF_F_RECOMPUTE_CSUM)
@@ -254,7 +245,8 @@ impl Skb {
     }
 
     /// Updates a transport checksum for changes to its pseudo-header and to the bytes that it covers.
-    /// The kernel must know which is which when a card has yet to finish the checksum.
+    /// The kernel must know which is which when a NIC has yet to finish the checksum
+    /// (`CHECKSUM_PARTIAL`).
     #[inline(always)]
     pub(crate) fn update_checksum(
         self,
@@ -289,7 +281,7 @@ impl Skb {
         check(unsafe { bpf_skb_adjust_room(self.0, change, BPF_ADJ_ROOM_NET, 0) })
     }
 
-    /// Makes it a packet of `len` bytes with no checksum left for a card to finish, ready to be
+    /// Makes it a packet of `len` bytes with no checksum left for a NIC to finish, ready to be
     /// overwritten. No helper says that directly, but the kernel forgets an unfinished checksum when
     /// the place where it starts is removed.
     #[inline(always)]
@@ -307,16 +299,16 @@ impl Skb {
         self.store(Ethernet::LEN - 2, &self.ether_type())
     }
 
-    /// The first step of the node's route to `destination` by the given device, if it has one.
+    /// The node's route to `destination` by the given device, if it has one.
     #[inline(always)]
-    pub(crate) fn step(self, ifindex: u32, destination: Addr) -> Option<route::Step> {
-        route::step(self.0.cast(), ifindex, destination, true)
+    pub(crate) fn fib_lookup(self, ifindex: u32, destination: Addr) -> Option<fib::FibRoute> {
+        fib::lookup(self.0.cast(), ifindex, destination, true)
     }
 
     /// Whether the node forwards packets for `destination` by the given device.
     #[inline(always)]
     pub(crate) fn routes_by(self, ifindex: u32, destination: Addr) -> bool {
-        route::step(self.0.cast(), ifindex, destination, false).is_some()
+        fib::lookup(self.0.cast(), ifindex, destination, false).is_some()
     }
 
     /// Sends a copy out by a device, at once.
@@ -351,17 +343,18 @@ pub(crate) fn redirect_out(ifindex: u32) {
     unsafe { bpf_redirect(ifindex, 0) };
 }
 
-/// Hands the frame to the stack, as if a device had received it.
+/// Redirects the frame to the stack, as if a device had received it.
 #[inline(always)]
 pub(crate) fn redirect_in(ifindex: u32) {
     // SAFETY: it takes no pointer.
     unsafe { bpf_redirect(ifindex, BPF_F_INGRESS.into()) };
 }
 
-/// Sends the packet to a neighbour. The kernel holds it back while it finds the neighbour's address.
+/// Sends the packet to a neighbour. The kernel holds it back while it resolves the neighbour's MAC
+/// address.
 #[inline(always)]
 pub(crate) fn redirect_to(ifindex: u32, neighbour: Addr) {
-    let (family, address) = route::to_kernel(neighbour);
+    let (family, address) = fib::to_kernel(neighbour);
     let mut hop = NextHop { family: family.into(), address };
     // SAFETY: the kernel reads as much as there is of the structure.
     unsafe {

@@ -1,25 +1,18 @@
-//! Sending a packet on its way.
+//! Forwarding a Nat flow's packet: the MTU check, the rewrite and the redirect.
 
 use blixt_ebpf::{
     Addr, Tick,
     config::Path,
     flow::{Flow, Tuple},
-    host::{self, Slip},
-    report::Reason,
+    host::{self, SplitHeader},
+    reason::Reason,
 };
 
 use crate::{
-    Verdict,
-    frame::Frame,
     maps,
-    packet::Packet,
-    rewrite::rewrite,
-    route::Step,
-    skb::{self, Skb},
+    packet::{Frame, Packet, SAFE_SIZE, Skb, fib::FibRoute, rewrite::rewrite, skb},
+    verdict::Verdict,
 };
-
-/// Every link carries packets of this size.
-pub(crate) const SAFE_SIZE: u32 = 576;
 
 /// How a packet leaves.
 enum Exit {
@@ -32,7 +25,7 @@ enum Exit {
 #[inline(never)]
 pub(crate) fn to_backend(skb: Skb, packet: &mut Packet, to: &Tuple, path: &Path) -> Verdict {
     let host_ifindex = maps::settings().map_or(0, |settings| settings.host_ifindex);
-    // A flow keeps its way, also when its backend's path has changed since.
+    // A flow through the stack stays there, also when its backend's path has changed since.
     let ifindex = if host::is_source(to.source) { host_ifindex } else { path.ifindex };
     if ifindex == 0 {
         return Reason::NoRoute.into();
@@ -51,8 +44,8 @@ pub(crate) fn to_backend(skb: Skb, packet: &mut Packet, to: &Tuple, path: &Path)
     Verdict::Redirect
 }
 
-/// Sends a reply back the way the client's last packet came, which needs no route and no look-up.
-/// If that way is in doubt, the node's route decides.
+/// Sends a reply back the way the client's last packet came, which needs no route and no lookup.
+/// If that hop is stale, the node's route decides.
 #[inline(never)]
 pub(crate) fn to_client(
     skb: Skb,
@@ -67,7 +60,7 @@ pub(crate) fn to_client(
         if matches!(exit, Exit::Taken) {
             return Ok(());
         }
-        if flow.is_hop_doubtful(now) && by_route(skb, &to.destination, ifindex) {
+        if flow.is_hop_stale(now) && by_route(skb, &to.destination, ifindex) {
             return Ok(());
         }
         skb::redirect_out(ifindex);
@@ -82,18 +75,18 @@ pub(crate) fn to_client(
 /// from the stack still has its route into the host pair. So one that must wait gets a new route.
 #[inline(never)]
 fn by_route(skb: Skb, destination: &Addr, ifindex: u32) -> bool {
-    match skb.step(ifindex, *destination) {
-        Some(Step { next_hop, macs: Some(_) }) => skb::redirect_to(ifindex, next_hop),
+    match skb.fib_lookup(ifindex, *destination) {
+        Some(FibRoute { next_hop, macs: Some(_) }) => skb::redirect_to(ifindex, next_hop),
         Some(_) => skb::redirect_routed(ifindex),
         None => return false,
     }
     true
 }
 
-/// Hands a frame to this node's stack.
+/// Redirects a frame to this node's stack.
 #[inline(always)]
 pub(crate) fn to_host(skb: Skb, host_ifindex: u32) -> Result<(), Reason> {
-    skb.aim_in(host_ifindex);
+    skb.redirect_to_host(host_ifindex);
     skb.store(0, &host::MAC)
 }
 
@@ -127,7 +120,7 @@ fn prepare(
     if ifindex == host_ifindex {
         to_host(skb, host_ifindex)?;
     } else if packet.exceeded_mtu != 0 {
-        skb.store(0, &Slip { tag: Slip::TAG, ifindex, mtu: packet.exceeded_mtu })?;
+        skb.store(0, &SplitHeader { tag: SplitHeader::TAG, ifindex, mtu: packet.exceeded_mtu })?;
         skb::redirect_out(host_ifindex);
     } else {
         return Ok(Exit::Link);

@@ -1,20 +1,30 @@
-//! Parsing. After this, IPv4 and IPv6 look alike.
+//! Parsing a packet, after which IPv4 and IPv6 look alike. The submodules rewrite and redirect it.
+
+pub(crate) mod fib;
+mod frame;
+mod next_hop;
+pub(crate) mod rewrite;
+pub(crate) mod skb;
+mod xdp;
 
 use blixt_ebpf::{
     Addr, Port,
     checksum::Sum,
     flow::{Segment, Tuple},
     header::{Ethernet, Extension, ICMP, ICMPV6, Icmp, Ip, Ipv4, Ipv6, TCP, Tcp, UDP, Udp},
-    report::Reason,
+    reason::Reason,
 };
 use bytemuck::Zeroable;
 
-use crate::{
-    frame::Frame,
-    maps::SCRATCH,
-    skb::{Skb, size},
+pub(crate) use self::{
+    frame::{Action, Exit, Frame, Linear},
+    skb::Skb,
+    xdp::Xdp,
 };
+use crate::kernel::size;
 
+/// Every link carries packets of this size, so they need no MTU check.
+pub(crate) const SAFE_SIZE: u32 = 576;
 /// IPv6 extension headers that may come before the transport header.
 const EXTENSIONS: u32 = 6;
 
@@ -69,13 +79,6 @@ pub(crate) struct Packet {
 }
 
 impl Packet {
-    /// Reads the packet whose IP header starts at `ip`, into this CPU's scratch. `None` if it is not IP.
-    #[inline(always)]
-    pub(crate) fn of(skb: Skb, ip: u32) -> Option<&'static mut Self> {
-        let packet = &mut SCRATCH.get()?.packet;
-        packet.parse(skb, ip).then_some(packet)
-    }
-
     /// Whether it belongs to a TCP or UDP flow, whose tuple is known.
     #[inline(always)]
     pub(crate) fn has_ports(&self) -> bool {
@@ -98,7 +101,7 @@ impl Packet {
         (self.tuple.protocol == TCP).then_some(&self.segment)
     }
 
-    /// Its size as an IP packet, or that of each segment if it is coalesced.
+    /// Its size as an IP packet, or that of each segment if it is a GSO packet.
     #[inline(always)]
     pub(crate) fn size_on_link(&self, frame: impl Frame) -> u32 {
         match frame.segment_size() {
@@ -111,8 +114,8 @@ impl Packet {
     /// `None` for any other.
     #[inline(always)]
     pub(crate) fn parse_plain<I: Ip>(&mut self, frame: impl Frame) -> Option<()> {
-        let (front, at) = (frame.front(), Ethernet::LEN + size::<I>());
-        let ip = front.at::<I>(Ethernet::LEN).filter(|ip| ip.is_plain() && ip.hop_limit() > 1)?;
+        let (linear, at) = (frame.linear(), Ethernet::LEN + size::<I>());
+        let ip = linear.at::<I>(Ethernet::LEN).filter(|ip| ip.is_plain() && ip.hop_limit() > 1)?;
         // It may have held another packet.
         (self.segment.flags, self.is_fragment) = (0, false);
         self.tuple.source = ip.source();
@@ -122,16 +125,17 @@ impl Packet {
         (self.transport, self.payload) = (size::<I>(), size::<I>());
         self.measure(frame, Ethernet::LEN, ip).ok()?;
         let (kind, checksum) = match ip.protocol() {
-            TCP => front.at::<Tcp>(at).map(|tcp| (self.read_tcp(tcp), tcp.checksum))?,
-            UDP => front.at::<Udp>(at).map(|udp| (self.read_udp(*udp), udp.checksum))?,
+            TCP => linear.at::<Tcp>(at).map(|tcp| (self.read_tcp(tcp), tcp.checksum))?,
+            UDP => linear.at::<Udp>(at).map(|udp| (self.read_udp(*udp), udp.checksum))?,
             _ => return None,
         };
         self.kind = kind.ok()?;
-        (self.payload <= self.len && frame.can_mend(self, checksum)).then_some(())
+        (self.payload <= self.len && frame.can_update_checksum(self, checksum)).then_some(())
     }
 
+    /// Reads any packet, whose IP header starts at `ip`. Returns false if it is not IP.
     #[inline(never)]
-    fn parse(&mut self, skb: Skb, ip: u32) -> bool {
+    pub(crate) fn parse(&mut self, skb: Skb, ip: u32) -> bool {
         *self = Self { ip, ..Self::zeroed() };
         let kind = match skb.ether_type() {
             Ethernet::IPV4 => self.ipv4(skb, ip),
@@ -183,7 +187,7 @@ impl Packet {
         self.upper_layer(skb, ip, chain.is_later_fragment())
     }
 
-    /// Takes the length from an IP header, in which a coalesced packet above 64 KiB has zero.
+    /// Takes the length from an IP header, in which a BIG TCP packet above 64 KiB has zero.
     #[inline(always)]
     fn measure<I: Ip>(&mut self, frame: impl Frame, ip: u32, header: &I) -> Result<(), Reason> {
         let available = frame.len().wrapping_sub(ip);

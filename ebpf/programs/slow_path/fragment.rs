@@ -1,5 +1,5 @@
 //! Finding the flow of a fragment that has no ports. Fragments are forwarded one by one, and never
-//! reassembled. One that overtakes its first is set aside, and received again when that has come.
+//! reassembled. One that overtakes its first is buffered, and received again when that has come.
 
 use blixt_ebpf::{
     Tick,
@@ -7,18 +7,18 @@ use blixt_ebpf::{
 };
 
 use crate::{
-    express, kernel,
-    maps::{ADDRESSES, EARLY_FRAGMENTS, FRAGMENTS, LISTENERS, REPLIES, SCRATCH},
-    packet::{Kind, Packet},
-    skb::Skb,
+    kernel,
+    maps::{self, ADDRESSES, EARLY_FRAGMENTS, FRAGMENTS, LISTENERS, REPLIES},
+    packet::{Kind, Packet, Skb},
+    scratch::SCRATCH,
 };
 
 /// Seconds after a first fragment in which the others are recognised.
 const LIFETIME: u32 = 5;
 /// Seconds that a fragment waits for its first.
-const PATIENCE: u32 = 2;
+const WAIT_SECONDS: u32 = 2;
 /// The fragments of one datagram that may wait: all of 64 KiB, at the smallest MTU of IPv6.
-const MOST_EARLY: u32 = 54;
+const MAX_EARLY: u32 = 54;
 
 /// Keeps the ports of a first fragment, or gives them to a later one. For a hook that gets its
 /// packets from this node's stack, and so in order.
@@ -39,7 +39,7 @@ pub(crate) fn follow_unordered(skb: Skb, packet: &mut Packet) {
     match packet.kind {
         Kind::Transport => release(skb, packet),
         // The first may have come by on another CPU meanwhile.
-        Kind::OrphanFragment if set_aside(skb, packet) => share_ports(packet),
+        Kind::OrphanFragment if buffer(skb, packet) => share_ports(packet),
         _ => {}
     }
 }
@@ -73,8 +73,8 @@ fn is_waiting(key: &EarlyKey, now: Tick) -> bool {
 
 /// Keeps a copy of a fragment that may be ours. Returns whether it did.
 #[inline(never)]
-fn set_aside(skb: Skb, packet: &Packet) -> bool {
-    let may_be_ours = express::may_be_endpoint(packet.tuple.source)
+fn buffer(skb: Skb, packet: &Packet) -> bool {
+    let may_be_ours = maps::may_be_endpoint(packet.tuple.source)
         || ADDRESSES.get(&packet.tuple.destination).is_some();
     let Some(copy) = SCRATCH.get().map(|it| &mut it.fragment).filter(|_| may_be_ours) else {
         return false;
@@ -83,8 +83,8 @@ fn set_aside(skb: Skb, packet: &Packet) -> bool {
         return false;
     }
     let mut key = EarlyKey { datagram: datagram(packet), index: 0 };
-    copy.until = kernel::now().after(PATIENCE);
-    kernel::repeat(MOST_EARLY, |index| {
+    copy.until = kernel::now().after(WAIT_SECONDS);
+    kernel::repeat(MAX_EARLY, |index| {
         key.index = index.into();
         is_waiting(&key, kernel::now())
     });
@@ -102,7 +102,7 @@ fn release(skb: Skb, packet: &Packet) {
     if skb.save(packet.ip, packet.len, first).is_err() {
         return;
     }
-    kernel::repeat(MOST_EARLY, |index| {
+    kernel::repeat(MAX_EARLY, |index| {
         key.index = index.into();
         let Some(early) = EARLY_FRAGMENTS.get(&key) else { return false };
         if kernel::now().is_before(early.until) && skb.restore(packet.ip, early).is_ok() {

@@ -1,22 +1,21 @@
-//! Sets of addresses that the programs can test without calling the kernel.
+//! Bloom filters with one hash function, which the programs test without calling a helper.
 //!
-//! Most of a node's packets are not ours, and one look-up in a hash map would be most of what they
-//! cost. So the agent keeps two arrays of bits, `SERVED` and `ENDPOINTS`, in which each address in
-//! `ADDRESSES` or `BACKENDS` sets one. A clear bit rules an address out; a set one proves nothing.
-//! A third, `UNPROVEN`, has the addresses whose claims wait for a sign of use, and a fourth,
-//! `NAT_SOURCES`, has the sources of the paths to backends.
+//! Most of a node's packets are not ours, and one hash map lookup would be most of what they cost.
+//! A clear bit rules an address out; a set one proves nothing. `SERVED` has the addresses in
+//! `ADDRESSES`, and `PROVISIONAL` those of them whose claim waits for a client's packet. `ENDPOINTS`
+//! has the addresses in `BACKENDS`, and `NAT_SOURCES` the SNAT sources toward them.
 
 use crate::Addr;
 
-/// The entries of such an array, each a `u64`. With the most endpoints, one bit in eight is set.
+/// The entries of a filter's array, each a `u64`. With the most endpoints, one bit in eight is set.
 pub const WORDS: u32 = 1 << 14;
 
-/// An address's place in a sieve.
+/// An address's bit in a filter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Bit(u32);
 
 impl Bit {
-    /// The place of an address. Those of a pool lie side by side, in a few lines of the cache.
+    /// The bit of an address. Those of a pool lie side by side, in a few cache lines.
     #[inline]
     pub fn of(address: Addr) -> Self {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -40,8 +39,8 @@ impl Bit {
         1 << (self.0 % u64::BITS)
     }
 
-    /// Every place in that entry.
-    pub fn fellows(self) -> core::ops::Range<Self> {
+    /// Every bit in that entry.
+    pub fn same_word(self) -> core::ops::Range<Self> {
         Self(self.word() * u64::BITS)..Self((self.word() + 1) * u64::BITS)
     }
 }

@@ -3,22 +3,17 @@
 use blixt_ebpf::{
     Tick,
     config::{Address, Backend, Forwarding},
-    flow::{Flow, Hop, Segment, State},
-    header::Tcp,
-    peer::Peer,
-    report::{Reason, Traffic},
+    flow::{Flow, Segment},
+    reason::Reason,
 };
 
+use super::{choose, direct, forward, respond};
 use crate::{
-    Verdict, choose, direct,
-    flows::{self, Opening},
-    forward,
-    frame::Frame,
+    flows::{self, NewFlow, tracking},
     kernel,
-    maps::{ANY_PEER_DOWN, BACKENDS, COUNTERS, FLOWS, LISTENERS, PEERS},
-    packet::{Kind, Packet},
-    report, respond,
-    skb::Skb,
+    maps::{BACKENDS, COUNTERS, FLOWS, LISTENERS},
+    packet::{Frame, Kind, Packet, Skb},
+    verdict::Verdict,
 };
 
 /// Serves a packet whose destination is one of our addresses.
@@ -53,18 +48,19 @@ fn to_backend(skb: Skb, packet: &mut Packet, address: &Address) -> Result<Verdic
         Ok(found) => found,
         Err(unknown) => match open(skb, packet, address, now, unknown)? {
             Start::Tracked => find(packet)?,
-            Start::Untracked { node } => return Ok(direct::hand(skb, packet, node)),
+            Start::Untracked { node } => return Ok(direct::redirect_to_peer(skb, packet, node)),
         },
     };
     if packet.kind != Kind::Error {
         note_hop(skb, flow)?;
         flow.idle = backend.idle;
-        let counters = if flow.is_handed() { None } else { COUNTERS.get_mut(&backend.listener) };
-        track(packet, flow, counters.map(|it| &mut it.from_clients), now);
+        let counters =
+            if flow.is_redirected() { None } else { COUNTERS.get_mut(&backend.listener) };
+        tracking::track_request(packet, flow, counters.map(|it| &mut it.from_clients), now);
     }
     Ok(match flow.forwarding {
         Forwarding::DIRECT => direct::translate(skb, packet, &flow.translated),
-        Forwarding::HANDED => direct::hand(skb, packet, flow.node),
+        Forwarding::REDIRECTED => direct::redirect_to_peer(skb, packet, flow.node),
         _ => forward::to_backend(skb, packet, &flow.translated, &backend.path),
     })
 }
@@ -80,43 +76,13 @@ fn known(
     if flow.is_expired(now) {
         return Err(Reason::UnknownFlow);
     }
-    if continues(skb, packet, flow, backend.node, now) {
+    if tracking::continues(skb, packet, flow, backend.node, now) {
         return Ok((flow, backend));
     }
-    if packet.kind == Kind::Transport && packet.tcp().is_some() && !flow.is_handed() {
+    if packet.kind == Kind::Transport && packet.tcp().is_some() && !flow.is_redirected() {
         flow.abort();
     }
     Err(Reason::UnknownFlow)
-}
-
-/// Whether a packet belongs to the unexpired flow that has its tuple, whose backend is on `node`.
-#[inline(always)]
-pub(crate) fn continues(
-    frame: impl Frame,
-    packet: &Packet,
-    flow: &Flow,
-    node: u64,
-    now: Tick,
-) -> bool {
-    // A SYN on a flow that is still open goes to its backend, which can tell a forgery.
-    if packet.segment.opens() && flow.is_closed() {
-        return false;
-    }
-    if flow.is_handed() {
-        return direct::can_hand(frame, packet, flow, node);
-    }
-    if ANY_PEER_DOWN.get(&0) == Some(&0) {
-        return true;
-    }
-    // What the backend's node must have come to for the flow to leave it. One that has had no answer
-    // has nothing to lose. UDP can go on elsewhere, while TCP can only wait or be reset.
-    let limit = match flow.state() {
-        State::Opening => Peer::DOWN,
-        _ if now.since(flow.from_backend.seen) < 2 => return true,
-        _ if packet.tcp().is_none() => Peer::UNREACHABLE,
-        _ => Peer::DEAD,
-    };
-    node == 0 || !PEERS.get(&node).is_some_and(|peer| peer.is(limit))
 }
 
 #[inline(always)]
@@ -160,52 +126,25 @@ fn open(
     let backend = BACKENDS.get(&key).ok_or(Reason::NoBackend)?;
     let forwarding = direct::forwarding(skb, client, listener, backend);
     let opened = if opens {
-        flows::open(skb, client, &Opening { key, backend, forwarding, now })
+        flows::open(skb, client, &NewFlow { key, backend, forwarding, now })
     } else {
         Err(unknown)
     };
     match opened {
         Ok(()) => Ok(Start::Tracked),
-        Err(_) if forwarding == Forwarding::HANDED => Ok(Start::Untracked { node: backend.node }),
+        Err(_) if forwarding == Forwarding::REDIRECTED => {
+            Ok(Start::Untracked { node: backend.node })
+        }
         Err(reason) => Err(reason),
     }
 }
 
-/// Where a frame came from.
-#[inline(always)]
-pub(crate) fn hop_of(frame: impl Frame) -> Option<Hop> {
-    let [ours, theirs] = frame.macs()?;
-    Some(Hop { ifindex: frame.ifindex(), macs: [theirs, ours] })
-}
-
 #[inline(always)]
 fn note_hop(skb: Skb, flow: &mut Flow) -> Result<(), Reason> {
-    let hop = hop_of(skb).ok_or(Reason::Malformed)?;
+    let hop = tracking::hop_of(skb).ok_or(Reason::Malformed)?;
     if !hop.is(&flow.hop) {
         flow.hop = hop;
-        flow.is_hop_a_peer = direct::is_from_peer(skb).into();
+        flow.is_hop_a_peer = skb.is_from_peer().into();
     }
     Ok(())
-}
-
-/// Follows and counts a client's packet.
-#[inline(always)]
-pub(crate) fn track(packet: &Packet, flow: &mut Flow, listener: Option<&mut Traffic>, now: Tick) {
-    follow(flow, packet, now);
-    report::count(&mut flow.from_client, listener, packet, now);
-}
-
-#[inline(always)]
-fn follow(flow: &mut Flow, packet: &Packet, now: Tick) {
-    if packet.kind != Kind::Transport {
-        return;
-    }
-    let was_unconfirmed = flow.is_unconfirmed();
-    flow.follow_client(packet.tcp());
-    if was_unconfirmed && !flow.is_unconfirmed() {
-        flows::confirm(&packet.tuple);
-    }
-    if packet.segment.has(Tcp::FIN | Tcp::RST) {
-        flows::rest(flow, now);
-    }
 }

@@ -6,26 +6,23 @@ use blixt_ebpf::{
     flow::{Segment, Tuple},
     header::Tcp,
     nat::Remap,
-    report::Reason,
+    reason::Reason,
 };
 
 use crate::{
-    Verdict, express,
-    frame::Frame,
+    flows::ports,
     kernel,
-    maps::{self, FLOWS, NAT_SOURCES, REMAP_BUDGET, REMAPS, REPLIES, SCRATCH},
-    packet::{Kind, Packet},
-    ports::{self, Search},
-    rewrite::rewrite,
-    scratch::Workspace,
-    skb::Skb,
+    maps::{self, FLOWS, NAT_SOURCES, REMAP_BUDGET, REMAPS, REPLIES},
+    packet::{Frame, Kind, Packet, Skb, rewrite::rewrite},
+    scratch::{SCRATCH, Scratch, Search},
+    verdict::Verdict,
 };
 
 /// Serves a packet that is on its way to an endpoint, and belongs to no flow. Here it could be
 /// taken for one with the given `forwarding`.
 #[inline(always)]
 pub(crate) fn apply(skb: Skb, packet: &Packet, forwarding: Forwarding) -> Verdict {
-    let Some(Workspace { search, translated, .. }) = SCRATCH.get().filter(|_| packet.has_ports())
+    let Some(Scratch { search, translated, .. }) = SCRATCH.get().filter(|_| packet.has_ports())
     else {
         return Verdict::Pass;
     };
@@ -35,11 +32,11 @@ pub(crate) fn apply(skb: Skb, packet: &Packet, forwarding: Forwarding) -> Verdic
         search.start(&packet.tuple, forwarding, now);
         let opens = packet.kind == Kind::Transport && !packet.segment.has(Tcp::RST);
         let is_taken = opens && is_taken(&search.reply, forwarding, now);
-        let is_resting = packet.tcp().is_some_and(Segment::opens)
+        let is_in_time_wait = packet.tcp().is_some_and(Segment::opens)
             && forwarding == Forwarding::NAT
             && !is_taken
-            && is_resting(&search.reply, now);
-        let is_moved = (is_taken || is_resting) && open(skb, packet, search, forwarding);
+            && is_in_time_wait(&search.reply, now);
+        let is_moved = (is_taken || is_in_time_wait) && open(skb, packet, search, forwarding);
         if is_taken && !is_moved {
             return Reason::PortsExhausted.into();
         }
@@ -69,33 +66,33 @@ fn translate(skb: Skb, packet: &Packet, remap: &mut Remap, to: &Tuple) -> Verdic
 /// Whether a flow or another remap expects these replies.
 #[inline(always)]
 fn is_taken(reply: &Tuple, forwarding: Forwarding, now: Tick) -> bool {
-    REPLIES.get(reply).is_some_and(|holder| match FLOWS.get(holder) {
+    REPLIES.get(reply).is_some_and(|owner| match FLOWS.get(owner) {
         Some(flow) => flow.forwarding == forwarding && !flow.is_expired(now),
-        None => REMAPS.get(holder).is_some_and(|remap| remap.forwarding == forwarding),
+        None => REMAPS.get(owner).is_some_and(|remap| remap.forwarding == forwarding),
     })
 }
 
 /// Whether the backend may have a flow with these replies in TIME-WAIT. A SYN mostly gets past that
 /// anyway, so only as many are remapped as leave room for those that must be.
 #[inline(always)]
-fn is_resting(reply: &Tuple, now: Tick) -> bool {
+fn is_in_time_wait(reply: &Tuple, now: Tick) -> bool {
     const PER_TICK: u32 = 10;
     let port = reply.destination_port.get();
     maps::settings().is_ok_and(|it| port.wrapping_sub(it.first_nat_port) < it.nat_ports)
-        && express::may_be_endpoint(reply.source)
-        && express::may_hold(&NAT_SOURCES, reply.destination)
-        && ports::rests(reply, now)
+        && maps::may_be_endpoint(reply.source)
+        && maps::may_contain(&NAT_SOURCES, reply.destination)
+        && ports::in_time_wait(reply, now)
         && REMAP_BUDGET.get_mut(&0).is_some_and(|budget| budget.take(now, PER_TICK))
 }
 
 #[inline(always)]
 fn open(skb: Skb, packet: &Packet, search: &mut Search, forwarding: Forwarding) -> bool {
-    if !ports::claim_spare(skb, &packet.tuple, search) {
+    if !ports::allocate_for_remap(skb, &packet.tuple, search) {
         return false;
     }
     let port = search.reply.destination_port;
     let remap = Remap { port, forwarding, ifindex: skb.ifindex(), seen: kernel::now() };
-    if !REMAPS.claim(&packet.tuple, &remap) {
+    if !REMAPS.insert_new(&packet.tuple, &remap) {
         REPLIES.remove(&search.reply);
     }
     // Another CPU may have added it first.

@@ -2,15 +2,16 @@
 
 #![expect(unsafe_code, reason = "points into the packet")]
 
-use blixt_ebpf::{Addr, Mac, Tick, checksum::Sum, header::Ethernet, ticket::Route};
+use blixt_ebpf::{Addr, Mac, Tick, checksum::Sum, header::Ethernet, route_cache::Route};
 use bytemuck::Pod;
 
-use crate::packet::Packet;
+use super::Packet;
+use crate::maps::PEER_MACS;
 
-/// A frame as a hook hands it to a program.
+/// A frame as a hook passes it to a program.
 pub(crate) trait Frame: Copy {
-    /// The bytes that lie in one piece at its front.
-    fn front(self) -> Front;
+    /// Its linear data, from `data` to `data_end`.
+    fn linear(self) -> Linear;
 
     /// Its length, as far as the hook can tell.
     fn len(self) -> u32;
@@ -18,37 +19,46 @@ pub(crate) trait Frame: Copy {
     /// The device that it came by.
     fn ifindex(self) -> u32;
 
-    /// The payload of each segment of a coalesced packet; zero for an ordinary one.
+    /// The payload of each segment of a GSO packet (`gso_size`); zero for an ordinary one.
     fn segment_size(self) -> u32;
 
     /// The MTU of a device; zero if it is gone.
     fn mtu_of(self, ifindex: u32) -> u32;
 
-    /// Whether [`Frame::mend`] can keep this transport checksum right.
-    fn can_mend(self, packet: &Packet, checksum: u16) -> bool;
+    /// Whether [`Frame::update_l4_checksum`] can keep this transport checksum right.
+    fn can_update_checksum(self, packet: &Packet, checksum: u16) -> bool;
 
-    /// Corrects the sum over the whole packet that some cards deliver with it.
-    fn add_to_sum(self, change: Sum);
+    /// Corrects the sum that a NIC delivers with `CHECKSUM_COMPLETE`.
+    fn update_complete_checksum(self, change: Sum);
 
-    /// Brings a transport checksum up to date. This voids a [`Front`].
-    fn mend(self, change: &Change) -> Option<()>;
+    /// Brings a transport checksum up to date. This invalidates a [`Linear`].
+    fn update_l4_checksum(self, change: &ChecksumDiff) -> Option<()>;
 
     /// Arranges for the frame to leave by a device, if this hook can send there.
-    fn aim_out(self, ifindex: u32) -> Option<Action>;
+    fn redirect_out(self, ifindex: u32) -> Option<Action>;
 
-    /// Arranges for the frame to leave along an entry of `ROUTES` to `destination`, if this hook can send there.
-    fn aim_along(self, route: (u16, &Route), destination: &Addr, now: Tick) -> Option<Exit>;
+    /// Arranges for the frame to leave along an entry of `ROUTES` to `destination`, if this hook
+    /// can send there.
+    fn redirect_by_route(self, route: (u16, &Route), destination: &Addr, now: Tick)
+    -> Option<Exit>;
 
-    /// Arranges for the frame to go on to the stack after it has been changed, if this hook allows that.
-    fn aim_on(self) -> Option<Action>;
+    /// Arranges for the frame to go on to the stack after it has been changed, if this hook allows
+    /// that.
+    fn pass_to_stack(self) -> Option<Action>;
 
     /// The same, as if the host device had received it.
-    fn aim_in(self, host_ifindex: u32) -> Option<Action>;
+    fn redirect_to_host(self, host_ifindex: u32) -> Option<Action>;
 
-    /// Its Ethernet destination and source.
+    /// Its destination and source MAC addresses.
     #[inline(always)]
     fn macs(self) -> Option<[Mac; 2]> {
-        self.front().at::<Ethernet>(0).map(|header| [header.destination, header.source])
+        self.linear().at::<Ethernet>(0).map(|header| [header.destination, header.source])
+    }
+
+    /// Whether another node redirected it here, and did not just route it.
+    #[inline(always)]
+    fn is_from_peer(self) -> bool {
+        self.macs().is_some_and(|[_, source]| PEER_MACS.get(&source).is_some())
     }
 }
 
@@ -59,20 +69,20 @@ pub(crate) enum Action {
     Drop,
     /// Carry out the redirect that has been set up.
     Redirect,
-    /// Send it out by the device that it came by. For XDP alone.
-    Bounce,
+    /// Send it out by the device that it came by. This is `XDP_TX`.
+    Transmit,
 }
 
 /// How a frame is to leave.
 #[derive(Clone, Copy)]
 pub(crate) struct Exit {
     pub(crate) action: Action,
-    /// Its new Ethernet destination and source; `None` if the kernel sees to them.
+    /// Its new destination and source MAC addresses; `None` if the kernel sees to them.
     pub(crate) macs: Option<[Mac; 2]>,
 }
 
 /// What rewriting a packet's headers has added to the sums over them.
-pub(crate) struct Change {
+pub(crate) struct ChecksumDiff {
     /// Where the transport checksum is in the frame.
     pub(crate) offset: u32,
     pub(crate) addresses: Sum,
@@ -80,14 +90,14 @@ pub(crate) struct Change {
     pub(crate) is_udp: bool,
 }
 
-/// The first bytes of a frame.
+/// The linear data of a frame, for direct packet access.
 #[derive(Clone, Copy)]
-pub(crate) struct Front {
+pub(crate) struct Linear {
     start: usize,
     end: usize,
 }
 
-impl Front {
+impl Linear {
     /// # Safety
     /// The two must be `data` and `data_end` of the program's context.
     #[inline(always)]

@@ -1,13 +1,10 @@
-//! A cache of the Ethernet addresses of next hops. Without one, XDP leaves a packet to tc, and tc leaves
+//! A cache of the MAC addresses of next hops. Without one, XDP leaves a packet to tc, and tc leaves
 //! the addresses to the kernel.
 
-use blixt_ebpf::{Addr, Mac, Tick, ticket::Route};
-use bytemuck::{Pod, Zeroable};
+use blixt_ebpf::{Addr, Mac, Tick, route_cache::Route};
 
-use crate::{
-    maps::NEXT_HOPS,
-    route::{self, Context},
-};
+use super::fib::{self, Context};
+use crate::maps::{NEXT_HOPS, NextHop};
 
 /// The kernel checks only on neighbours that it sends to itself. So after this many seconds, one
 /// packet is left to it.
@@ -17,25 +14,7 @@ const UNCHECKED_SECONDS: u32 = 5;
 pub(crate) const XDP: u32 = 0;
 pub(crate) const TC: u32 = NextHop::SLOTS;
 
-/// The value in `NEXT_HOPS`: what the kernel last told one CPU. It holds for a tick.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub(crate) struct NextHop {
-    address: Addr,
-    ifindex: u32,
-    asked: Tick,
-    /// When a packet is next to be left to the kernel.
-    check: Tick,
-    /// The destination and source; zero if the kernel did not know.
-    macs: [Mac; 2],
-}
-
-impl NextHop {
-    /// Where two next hops meet in one slot, the first of each tick has it, and the other does without.
-    pub(crate) const SLOTS: u32 = 1024;
-}
-
-/// The Ethernet destination and source for a packet along an entry of `ROUTES` to `destination`.
+/// The destination and source MAC addresses for a packet along an entry of `ROUTES` to `destination`.
 #[inline(always)]
 pub(crate) fn macs(
     context: Context,
@@ -60,7 +39,7 @@ pub(crate) fn macs(
 
 #[inline(never)]
 fn ask(context: Context, route: &Route, destination: &Addr, slot: &mut NextHop) {
-    let step = route::step(context, route.ifindex, *destination, true);
+    let step = fib::lookup(context, route.ifindex, *destination, true);
     let macs = step.filter(|step| step.next_hop == route.next_hop).and_then(|step| step.macs);
     (slot.address, slot.ifindex, slot.macs) =
         (route.next_hop, route.ifindex, macs.unwrap_or_default());

@@ -1,4 +1,4 @@
-//! Asking the kernel about routes, neighbours and devices, which tc and XDP do alike.
+//! FIB and MTU lookups, which tc and XDP do alike.
 
 #![expect(unsafe_code, reason = "calls the kernel")]
 
@@ -13,7 +13,7 @@ use aya_ebpf::{
 };
 use blixt_ebpf::{Addr, Mac};
 
-use crate::skb::size;
+use crate::kernel::size;
 
 const AF_INET: u8 = 2;
 const AF_INET6: u8 = 10;
@@ -37,22 +37,22 @@ pub(crate) fn mtu_of(context: Context, ifindex: u32) -> u32 {
     mtu
 }
 
-/// The first step of a route.
-pub(crate) struct Step {
+/// What `bpf_fib_lookup` finds.
+pub(crate) struct FibRoute {
     pub(crate) next_hop: Addr,
-    /// The Ethernet destination and source, if the kernel knows the neighbour.
+    /// The destination and source MAC addresses, if the kernel knows the neighbour.
     pub(crate) macs: Option<[Mac; 2]>,
 }
 
 /// The node's route to `destination`, if it leaves by the given device. It is the route of the
 /// node's own packets if `is_own`, and else of those that it forwards from that device.
 #[inline(always)]
-pub(crate) fn step(
+pub(crate) fn lookup(
     context: Context,
     ifindex: u32,
     destination: Addr,
     is_own: bool,
-) -> Option<Step> {
+) -> Option<FibRoute> {
     const FOUND: i64 = BPF_FIB_LKUP_RET_SUCCESS as i64;
     const NO_NEIGHBOUR: i64 = BPF_FIB_LKUP_RET_NO_NEIGH as i64;
     let flags = if is_own { BPF_FIB_LOOKUP_OUTPUT } else { 0 };
@@ -69,7 +69,7 @@ pub(crate) fn step(
             return None;
         }
         let hop = route.__bindgen_anon_4.ipv6_dst;
-        Some(Step {
+        Some(FibRoute {
             next_hop: if route.family == AF_INET { Addr::v4(hop[0]) } else { bytemuck::cast(hop) },
             macs: (status == FOUND).then_some([Mac(route.dmac), Mac(route.smac)]),
         })

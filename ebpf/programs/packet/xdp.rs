@@ -1,18 +1,12 @@
-//! A safe form of the frame that a driver hands to an XDP program.
+//! A safe form of the frame that a driver passes to an XDP program.
 
 #![expect(unsafe_code, reason = "calls the kernel")]
 
 use aya_ebpf::{bindings::xdp_md, programs::XdpContext};
-use blixt_ebpf::{Addr, Tick, checksum::Sum, header::pseudo_header, ticket::Route};
+use blixt_ebpf::{Addr, Tick, checksum::Sum, header::pseudo_header, route_cache::Route};
 
-use crate::{
-    frame::{Action, Change, Exit, Frame, Front},
-    kernel,
-    maps::OUTLETS,
-    next_hop,
-    packet::Packet,
-    route,
-};
+use super::{Action, Exit, Frame, Linear, Packet, fib, frame::ChecksumDiff, next_hop};
+use crate::{kernel, maps::TX_PORTS};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Xdp(*mut xdp_md);
@@ -27,16 +21,16 @@ impl Xdp {
 
 impl Frame for Xdp {
     #[inline(always)]
-    fn front(self) -> Front {
+    fn linear(self) -> Linear {
         let (start, end) = (kernel::field!(self.0, data), kernel::field!(self.0, data_end));
         // SAFETY: they are those two.
-        unsafe { Front::new(start, end) }
+        unsafe { Linear::new(start, end) }
     }
 
     /// A frame in several buffers seems cut short, and so is left to tc.
     #[inline(always)]
     fn len(self) -> u32 {
-        self.front().len()
+        self.linear().len()
     }
 
     #[inline(always)]
@@ -51,52 +45,58 @@ impl Frame for Xdp {
 
     #[inline(always)]
     fn mtu_of(self, ifindex: u32) -> u32 {
-        route::mtu_of(self.0.cast(), ifindex)
+        fib::mtu_of(self.0.cast(), ifindex)
     }
 
-    /// A virtual device can deliver a packet whose sender left the checksum for a card to finish.
-    /// Only tc is told so, but such a field holds the sum of the pseudo-header and nothing else.
+    /// A virtual device can deliver a packet whose sender left the checksum for a NIC to finish
+    /// (`CHECKSUM_PARTIAL`). Only tc is told so, but such a field holds the sum of the
+    /// pseudo-header and nothing else.
     #[inline(always)]
     #[expect(clippy::cast_possible_truncation, reason = "the length is from a 16-bit field")]
-    fn can_mend(self, packet: &Packet, checksum: u16) -> bool {
+    fn can_update_checksum(self, packet: &Packet, checksum: u16) -> bool {
         let (tuple, len) = (&packet.tuple, packet.len.wrapping_sub(packet.transport) as u16);
         checksum != !pseudo_header(tuple.source, tuple.destination, tuple.protocol, len).checksum()
     }
 
-    /// The sum ends here, with a frame that is sent on.
+    /// A frame that XDP sends on has no such sum.
     #[inline(always)]
-    fn add_to_sum(self, _: Sum) {}
+    fn update_complete_checksum(self, _: Sum) {}
 
     #[inline(always)]
-    fn mend(self, change: &Change) -> Option<()> {
-        let (field, sum) = (self.front().at(change.offset)?, change.addresses.plus(change.ports));
+    fn update_l4_checksum(self, change: &ChecksumDiff) -> Option<()> {
+        let (field, sum) = (self.linear().at(change.offset)?, change.addresses.plus(change.ports));
         *field = if change.is_udp { sum.update_udp(*field) } else { sum.update(*field) };
         Some(())
     }
 
     #[inline(always)]
-    fn aim_out(self, ifindex: u32) -> Option<Action> {
+    fn redirect_out(self, ifindex: u32) -> Option<Action> {
         if ifindex == self.ifindex() {
-            return Some(Action::Bounce);
+            return Some(Action::Transmit);
         }
-        OUTLETS.redirect(ifindex).then_some(Action::Redirect)
+        TX_PORTS.redirect(ifindex).then_some(Action::Redirect)
     }
 
     #[inline(always)]
-    fn aim_along(self, route: (u16, &Route), destination: &Addr, now: Tick) -> Option<Exit> {
-        let action = self.aim_out(route.1.ifindex)?;
+    fn redirect_by_route(
+        self,
+        route: (u16, &Route),
+        destination: &Addr,
+        now: Tick,
+    ) -> Option<Exit> {
+        let action = self.redirect_out(route.1.ifindex)?;
         let macs = next_hop::macs(self.0.cast(), next_hop::XDP, route, destination, now)?;
         Some(Exit { action, macs: Some(macs) })
     }
 
-    /// XDP has no way to correct the sum over the whole packet that some cards deliver.
+    /// XDP has no way to correct a `CHECKSUM_COMPLETE` sum.
     #[inline(always)]
-    fn aim_on(self) -> Option<Action> {
+    fn pass_to_stack(self) -> Option<Action> {
         None
     }
 
     #[inline(always)]
-    fn aim_in(self, _: u32) -> Option<Action> {
+    fn redirect_to_host(self, _: u32) -> Option<Action> {
         None
     }
 }

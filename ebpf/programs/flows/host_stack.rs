@@ -8,8 +8,8 @@ use aya_ebpf::helpers::{bpf_sk_lookup_udp, bpf_sk_release, bpf_skc_lookup_tcp};
 use blixt_ebpf::{flow::Tuple, header::TCP, nat::kfunc};
 
 use crate::{
-    route::Context,
-    skb::{Skb, size},
+    kernel::size,
+    packet::{Skb, fib::Context},
 };
 
 /// `BPF_F_CURRENT_NETNS`.
@@ -29,7 +29,7 @@ type CtRelease = unsafe extern "C" fn(*mut c_void);
 
 /// Whether conntrack has an entry with this tuple, in either direction.
 #[inline(never)]
-pub(crate) fn tracks(skb: Skb, tuple: &Tuple) -> bool {
+pub(crate) fn in_conntrack(skb: Skb, tuple: &Tuple) -> bool {
     let mut options =
         Options { namespace: THIS_NAMESPACE, error: 0, protocol: tuple.protocol, reserved: [0; 3] };
     // SAFETY: the agent puts functions of these types in the numbers' place. The kernel reads as much
@@ -47,7 +47,7 @@ pub(crate) fn tracks(skb: Skb, tuple: &Tuple) -> bool {
 /// Whether a socket would take a packet with this tuple. That includes those that only listen, such
 /// as a tunnel's, and those whose packets conntrack is told to leave alone.
 #[inline(never)]
-pub(crate) fn receives(skb: Skb, tuple: &Tuple) -> bool {
+pub(crate) fn has_socket(skb: Skb, tuple: &Tuple) -> bool {
     let (is_tcp, namespace) = (tuple.protocol == TCP, i64::from(THIS_NAMESPACE).cast_unsigned());
     // SAFETY: the kernel reads as much of the tuple as its length says, and the socket is released.
     with_sock_tuple(tuple, |tuple, len| unsafe {
@@ -62,7 +62,7 @@ pub(crate) fn receives(skb: Skb, tuple: &Tuple) -> bool {
     })
 }
 
-/// Lends a tuple as the kernel's `bpf_sock_tuple`, with its length. For IPv6 ours starts as one.
+/// Passes a tuple as the kernel's `bpf_sock_tuple`, with its length. For IPv6 ours starts as one.
 #[inline(always)]
 fn with_sock_tuple(tuple: &Tuple, work: impl FnOnce(*mut c_void, u32) -> bool) -> bool {
     let mut v4 = [tuple.source.words()[3], tuple.destination.words()[3], tuple.ports()];

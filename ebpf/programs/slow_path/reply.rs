@@ -1,19 +1,15 @@
 //! Packets from backends.
 
-use blixt_ebpf::{
-    Tick,
-    config::Forwarding,
-    flow::{Flow, Tuple},
-    header::Tcp,
-    report::{Reason, Traffic},
-};
+use blixt_ebpf::{config::Forwarding, flow::Tuple, reason::Reason};
 
+use super::{direct, forward, remap};
 use crate::{
-    Verdict, direct, flows, forward, kernel,
-    maps::{BACKENDS, COUNTERS, FLOWS, REPLIES, SCRATCH},
-    packet::{Kind, Packet},
-    remap, report,
-    skb::Skb,
+    flows::tracking,
+    kernel,
+    maps::{BACKENDS, COUNTERS, REPLIES},
+    packet::{Kind, Packet, Skb},
+    scratch::SCRATCH,
+    verdict::Verdict,
 };
 
 /// The tuple of the client that a packet answers; `None` for the node's other traffic.
@@ -32,7 +28,7 @@ pub(crate) fn serve(
     forwarding: Forwarding,
 ) -> Verdict {
     let now = kernel::now();
-    let Some(flow) = known(packet, client, forwarding, now) else {
+    let Some(flow) = tracking::flow_of_reply(packet, client, forwarding, now) else {
         return remap::undo(skb, packet, client, forwarding);
     };
     if flow.is_quarantined(now) {
@@ -46,7 +42,7 @@ pub(crate) fn serve(
     let Some(backend) = BACKENDS.get(&flow.backend) else { return Reason::BackendGone.into() };
     if packet.kind != Kind::Error {
         let counters = COUNTERS.get_mut(&backend.listener);
-        track(packet, flow, counters.map(|it| &mut it.from_backends), now);
+        tracking::track_reply(packet, flow, counters.map(|it| &mut it.from_backends), now);
     }
     let Some(to) = SCRATCH.get().map(|it| &mut it.translated) else {
         return Reason::Internal.into();
@@ -56,31 +52,4 @@ pub(crate) fn serve(
         return direct::translate(skb, packet, to);
     }
     forward::to_client(skb, packet, to, flow, now)
-}
-
-/// The flow of `client`, if the packet continues it.
-#[inline(always)]
-pub(crate) fn known(
-    packet: &Packet,
-    client: &Tuple,
-    forwarding: Forwarding,
-    now: Tick,
-) -> Option<&'static mut Flow> {
-    FLOWS.get_mut(client).filter(|flow| {
-        flow.forwarding == forwarding
-            && !flow.is_expired(now)
-            && flow.translated.source_port == packet.tuple.destination_port
-    })
-}
-
-/// Follows and counts a backend's packet.
-#[inline(always)]
-pub(crate) fn track(packet: &Packet, flow: &mut Flow, listener: Option<&mut Traffic>, now: Tick) {
-    if packet.kind == Kind::Transport {
-        flow.follow_backend(packet.tcp());
-        if packet.segment.has(Tcp::FIN | Tcp::RST) {
-            flows::rest(flow, now);
-        }
-    }
-    report::count(&mut flow.from_backend, listener, packet, now);
 }

@@ -7,14 +7,11 @@ use blixt_ebpf::{
     checksum::Sum,
     flow::Tuple,
     header::{Ethernet, Icmp, Ip, Ipv4, Ipv6, Tcp, UDP, Udp},
-    report::Reason,
+    reason::Reason,
 };
 
-use crate::{
-    frame::{Action, Change, Exit, Frame},
-    packet::{Kind, Packet},
-    skb::{Skb, narrow, size},
-};
+use super::{Action, Exit, Frame, Kind, Packet, Skb, frame::ChecksumDiff};
+use crate::kernel::{narrow, size};
 
 const ICMP_CHECKSUM: u32 = narrow(offset_of!(Icmp, checksum));
 
@@ -47,21 +44,26 @@ fn write<I: Ip>(
     hop_limit: u8,
     macs: Option<[Mac; 2]>,
 ) -> Option<()> {
-    let (front, at) = (frame.front(), Ethernet::LEN + size::<I>());
+    let (linear, at) = (frame.linear(), Ethernet::LEN + size::<I>());
     if let Some(macs) = macs {
-        *front.at(0)? = macs;
+        *linear.at(0)? = macs;
     }
     let Tuple { source, destination, .. } = to.unwrap_or(&packet.tuple);
     let (addresses, whole) =
-        front.at::<I>(Ethernet::LEN)?.readdress(source, destination, hop_limit);
+        linear.at::<I>(Ethernet::LEN)?.readdress(source, destination, hop_limit);
     if let Some(whole) = whole {
-        frame.add_to_sum(whole);
+        frame.update_complete_checksum(whole);
     }
     let Some(to) = to else { return Some(()) };
-    *front.at(at)? = to.ports();
+    *linear.at(at)? = to.ports();
     let ports = Sum::change(&packet.tuple.ports(), &to.ports());
     let is_udp = to.protocol == UDP;
-    frame.mend(&Change { offset: at + checksum_offset(is_udp), addresses, ports, is_udp })
+    frame.update_l4_checksum(&ChecksumDiff {
+        offset: at + checksum_offset(is_udp),
+        addresses,
+        ports,
+        is_udp,
+    })
 }
 
 #[inline(always)]
@@ -96,8 +98,8 @@ fn rewrite_quote(skb: Skb, packet: &Packet, to: &Tuple) -> Result<(), Reason> {
     let addresses = readdress(skb, packet, at + Icmp::LEN, (&to.destination, &to.source), None)?;
     skb.store(packet.ip + packet.payload, &[to.destination_port, to.source_port])?;
     let ports = Sum::change(&packet.tuple.ports(), &to.ports());
-    // An IPv4 header balances itself. IPv6 addresses are in the card's sum already, and so must
-    // their balance be.
+    // An IPv4 header balances itself. IPv6 addresses are in the `CHECKSUM_COMPLETE` sum already,
+    // and so must their balance be.
     let unbalanced = if packet.is_v6 { addresses } else { Sum::default() };
     skb.update_checksum(at + ICMP_CHECKSUM, unbalanced, ports, false)
 }

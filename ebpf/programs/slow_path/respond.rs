@@ -6,25 +6,21 @@ use blixt_ebpf::{
     Mac,
     checksum::Sum,
     header::{Ethernet, HOP_LIMIT, ICMP, ICMPV6, Icmp, Ipv4, Ipv6, TCP, Tcp, pseudo_header},
-    report::{Reason, Refusal},
+    reason::{Reason, Refusal},
 };
 use bytemuck::Pod;
 
+use super::forward;
 use crate::{
-    Verdict, direct, forward,
-    frame::Frame,
     kernel,
-    maps::{self, ICMP_BUDGET, SCRATCH},
-    packet::{Kind, Packet},
-    rewrite::readdress,
-    skb::{self, Skb},
+    maps::{self, ICMP_BUDGET},
+    packet::{Frame, Kind, Packet, Skb, rewrite::readdress, skb},
+    scratch::{QUOTE, SCRATCH},
+    verdict::Verdict,
 };
 
 /// ICMP errors that one CPU sends in a tick: a thousand a second, as the kernel does.
 const ERRORS_PER_TICK: u32 = 100;
-/// Bytes of a packet that an ICMP error quotes: its headers, and a QUIC connection id.
-const QUOTE: u16 = 96;
-pub(crate) type Quote = [u32; QUOTE as usize / 4];
 
 /// Tells the sender why its packet was stopped, where that is due. Returns whether it did.
 #[inline(never)]
@@ -134,14 +130,14 @@ fn send_back(skb: Skb) -> Result<(), Reason> {
         return forward::to_host(skb, ifindex);
     }
     skb.set_translated(true);
-    if direct::is_from_peer(skb) {
+    if skb.is_from_peer() {
         skb::redirect_routed(ifindex);
         return Ok(());
     }
     turn_around(skb)
 }
 
-/// Sends the frame back to the Ethernet address that it came from.
+/// Sends the frame back to the MAC address that it came from.
 #[inline(always)]
 pub(crate) fn turn_around(skb: Skb) -> Result<(), Reason> {
     let [ours, theirs]: [Mac; 2] = skb.load(0)?;

@@ -1,29 +1,28 @@
 //! Taking an uplink's packets from the other devices that they can arrive by.
 //!
 //! On a bridge's port, `br_netfilter` would track them under their old tuple, and reassemble their
-//! fragments, before the bridge's own hook runs. On a second card on the uplink's link, they arrive
-//! because Linux answers ARP for any of its addresses on any card. Either way they are redirected to
+//! fragments, before the bridge's own hook runs. On a second NIC on the uplink's link, they arrive
+//! because Linux answers ARP for any of its addresses on any NIC. Either way they are redirected to
 //! the uplink's ingress, and all else goes on as it would.
 
 use blixt_ebpf::{header::Ethernet, peer};
 
 use crate::{
-    express::{self, Takes},
-    frame::Frame,
-    maps::{ADDRESSES, REMAPS, REPLIES, UPLINKS},
-    packet::Packet,
-    skb::{self, Skb},
+    fast_path::{self, Scope},
+    maps::{self, ADDRESSES, REMAPS, REPLIES, UPLINKS},
+    packet::{Frame, Packet, Skb, skb},
+    scratch,
 };
 
 /// Returns whether a redirect has been set up.
 #[inline(always)]
-pub(crate) fn divert(skb: Skb) -> bool {
-    if skb.is_tagged() || express::is_unrelated(skb, Takes::All) {
+pub(crate) fn to_uplink(skb: Skb) -> bool {
+    if skb.is_tagged() || fast_path::is_unrelated(skb, Scope::All) {
         return false;
     }
     let Some(uplink) = UPLINKS.get(&skb.ifindex()) else { return false };
     let is_diverted = skb.load(0) == Ok(uplink.arrives_as)
-        && Packet::of(skb, Ethernet::LEN).is_some_and(|packet| is_ours(packet))
+        && scratch::parse(skb, Ethernet::LEN).is_some_and(|packet| is_ours(packet))
         && skb.store(0, &uplink.mac).is_ok();
     if is_diverted {
         skb::redirect_in(uplink.ifindex);
@@ -34,7 +33,7 @@ pub(crate) fn divert(skb: Skb) -> bool {
 #[inline(always)]
 fn is_ours(packet: &Packet) -> bool {
     let tuple = &packet.tuple;
-    if packet.is_fragment && express::may_be_endpoint(tuple.source) {
+    if packet.is_fragment && maps::may_be_endpoint(tuple.source) {
         return true;
     }
     ADDRESSES.get(&tuple.destination).is_some()

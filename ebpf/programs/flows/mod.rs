@@ -1,22 +1,27 @@
 //! Opening and removing flows.
 
+mod host_stack;
+pub(crate) mod ports;
+pub(crate) mod route_cache;
+pub(crate) mod tracking;
+
 use blixt_ebpf::{
     Addr, Port, Tick,
     config::{Backend, Forwarding},
     flow::{Flow, Tuple},
-    report::Reason,
+    reason::Reason,
 };
 
 use crate::{
     kernel,
-    maps::{self, COUNTERS, FLOWS, REPLIES, SCRATCH, USAGE},
-    ports::{self, Search},
+    maps::{self, COUNTERS, FLOWS, REPLIES, USAGE},
+    packet::Skb,
     report,
-    skb::Skb,
+    scratch::{SCRATCH, Search},
 };
 
 /// What has been decided for a new flow.
-pub(crate) struct Opening {
+pub(crate) struct NewFlow {
     /// Its backend's key in `BACKENDS`.
     pub(crate) key: u64,
     pub(crate) backend: &'static Backend,
@@ -24,7 +29,7 @@ pub(crate) struct Opening {
     pub(crate) now: Tick,
 }
 
-impl Opening {
+impl NewFlow {
     #[inline(always)]
     fn translate(&self, client: &Tuple, port: Port) -> Tuple {
         let Backend { path, address, port: backend_port, .. } = self.backend;
@@ -35,32 +40,32 @@ impl Opening {
 
 /// Opens a flow for `client`, in place of any that it had.
 #[inline(always)]
-pub(crate) fn open(skb: Skb, client: &Tuple, new: &Opening) -> Result<(), Reason> {
-    let is_handed = new.forwarding == Forwarding::HANDED;
-    if !is_handed && new.backend.path.ifindex == 0 {
+pub(crate) fn open(skb: Skb, client: &Tuple, new: &NewFlow) -> Result<(), Reason> {
+    let is_redirected = new.forwarding == Forwarding::REDIRECTED;
+    if !is_redirected && new.backend.path.ifindex == 0 {
         return Err(Reason::NoRoute);
     }
     let search = &mut SCRATCH.get().ok_or(Reason::Internal)?.search;
     let keeps_port = replace(client, new, search);
     if let Some(reason) = shortage(&client.destination, new.forwarding)
         && !keeps_port
-        && (is_handed || !ports::evict(client, search))
+        && (is_redirected || !ports::evict(client, search))
     {
         return Err(reason);
     }
-    if !is_handed && !keeps_port && !ports::claim(skb, client, search) {
+    if !is_redirected && !keeps_port && !ports::allocate(skb, client, search) {
         return Err(Reason::PortsExhausted);
     }
     insert(client, new, search)?;
     // The node that holds a flow is the one that counts it.
-    if !is_handed && let Some(counters) = COUNTERS.get_mut(&new.backend.listener) {
+    if !is_redirected && let Some(counters) = COUNTERS.get_mut(&new.backend.listener) {
         counters.flows += 1;
     }
     report::opened(client, new.backend);
     Ok(())
 }
 
-/// Notes that a flow's client has shown itself to be real.
+/// Notes that a flow's client has shown that it gets our packets.
 #[inline(always)]
 pub(crate) fn confirm(client: &Tuple) {
     account(&client.destination, 0, -1);
@@ -77,9 +82,10 @@ fn shortage(address: &Addr, forwarding: Forwarding) -> Option<Reason> {
 /// Removes the flow that a client had, and starts the search for the new one's port. Returns true
 /// if it has the old one's, so that the backend sees a port come back as the client's did.
 #[inline(never)]
-fn replace(client: &Tuple, new: &Opening, search: &mut Search) -> bool {
+fn replace(client: &Tuple, new: &NewFlow, search: &mut Search) -> bool {
     search.start(client, new.forwarding, new.now);
-    let old = FLOWS.get(client).filter(|old| old.forwarding == new.forwarding && !old.is_handed());
+    let old =
+        FLOWS.get(client).filter(|old| old.forwarding == new.forwarding && !old.is_redirected());
     let port = old.map_or(client.source_port, |old| old.translated.source_port);
     let translated = new.translate(client, port);
     search.reply = translated.reversed();
@@ -90,21 +96,21 @@ fn replace(client: &Tuple, new: &Opening, search: &mut Search) -> bool {
             && !old.is_quarantined(new.now)
     });
     remove(client);
-    is_same && REPLIES.claim(&search.reply, client)
+    is_same && REPLIES.insert_new(&search.reply, client)
 }
 
 #[inline(never)]
-fn insert(client: &Tuple, new: &Opening, search: &Search) -> Result<(), Reason> {
+fn insert(client: &Tuple, new: &NewFlow, search: &Search) -> Result<(), Reason> {
     let flow = &mut SCRATCH.get().ok_or(Reason::Internal)?.flow;
     *flow = Flow::new(search.reply.reversed(), new.key, new.backend, new.forwarding, new.now);
     if new.now.is_before(search.quarantine) {
         flow.quarantine(search.quarantine);
     }
-    if FLOWS.claim(client, flow) {
+    if FLOWS.insert_new(client, flow) {
         account(&client.destination, 1, 1);
         return Ok(());
     }
-    if !flow.is_handed() {
+    if !flow.is_redirected() {
         REPLIES.remove(&search.reply);
     }
     // Another CPU may have opened it first.
@@ -117,7 +123,7 @@ pub(crate) fn remove(client: &Tuple) -> bool {
     let Some(flow) = FLOWS.get(client) else { return false };
     let unconfirmed = i32::from(flow.is_unconfirmed());
     let reply = flow.translated.reversed();
-    if REPLIES.get(&reply).is_some_and(|holder| holder == client) {
+    if REPLIES.get(&reply).is_some_and(|owner| owner == client) {
         REPLIES.remove(&reply);
     }
     let is_removed = FLOWS.remove(client);
@@ -127,11 +133,11 @@ pub(crate) fn remove(client: &Tuple) -> bool {
     is_removed
 }
 
-/// Lets a Nat flow's port rest, once either end has begun to close it.
+/// Starts TIME-WAIT for a Nat flow's port, once either end has begun to close it.
 #[inline(never)]
-pub(crate) fn rest(flow: &Flow, now: Tick) {
+pub(crate) fn start_time_wait(flow: &Flow, now: Tick) {
     if flow.forwarding == Forwarding::NAT {
-        ports::rest(&flow.translated.reversed(), now);
+        ports::start_time_wait(&flow.translated.reversed(), now);
     }
 }
 

@@ -1,0 +1,126 @@
+//! Connection tracking: matching a packet to its flow, and updating that flow. The fast path and the
+//! slow path both use these functions, so they cannot disagree.
+
+use blixt_ebpf::{
+    Tick,
+    config::Forwarding,
+    counters::Traffic,
+    flow::{Flow, Hop, State, Tuple},
+    header::Tcp,
+    peer::Peer,
+};
+
+use crate::{
+    maps::{ANY_PEER_DOWN, FLOWS, PEERS},
+    packet::{Frame, Kind, Packet},
+    report,
+};
+
+/// Whether a packet belongs to the unexpired flow that has its tuple, whose backend is on `node`.
+#[inline(always)]
+pub(crate) fn continues(
+    frame: impl Frame,
+    packet: &Packet,
+    flow: &Flow,
+    node: u64,
+    now: Tick,
+) -> bool {
+    // A SYN on a flow that is still open goes to its backend, which can tell a forgery.
+    if packet.segment.opens() && flow.is_closed() {
+        return false;
+    }
+    if flow.is_redirected() {
+        return can_redirect(frame, packet, flow, node);
+    }
+    if ANY_PEER_DOWN.get(&0) == Some(&0) {
+        return true;
+    }
+    // What the backend's node must have come to for the flow to leave it. One that has had no answer
+    // has nothing to lose. UDP can go on elsewhere, while TCP can only wait or be reset.
+    let limit = match flow.state() {
+        State::Opening => Peer::DOWN,
+        _ if now.since(flow.from_backend.seen) < 2 => return true,
+        _ if packet.tcp().is_none() => Peer::UNREACHABLE,
+        _ => Peer::DEAD,
+    };
+    node == 0 || !PEERS.get(&node).is_some_and(|peer| peer.is(limit))
+}
+
+/// Whether a flow that is redirected to a peer still can be. TCP waits for a backend's node that
+/// does not answer, which may come back with the connection intact, until that is known to be dead.
+#[inline(always)]
+fn can_redirect(frame: impl Frame, packet: &Packet, flow: &Flow, backends_node: u64) -> bool {
+    let limit = match packet.tcp() {
+        Some(segment) if !segment.opens() && flow.node == backends_node => Peer::DEAD,
+        _ if flow.is_unconfirmed() => Peer::DOWN,
+        _ => Peer::UNREACHABLE,
+    };
+    let is_usable = |peer: &Peer| peer.ifindex == frame.ifindex() && !peer.is(limit);
+    PEERS.get(&flow.node).is_some_and(is_usable) && !frame.is_from_peer()
+}
+
+/// Where a frame came from.
+#[inline(always)]
+pub(crate) fn hop_of(frame: impl Frame) -> Option<Hop> {
+    let [ours, theirs] = frame.macs()?;
+    Some(Hop { ifindex: frame.ifindex(), macs: [theirs, ours] })
+}
+
+/// Follows and counts a client's packet.
+#[inline(always)]
+pub(crate) fn track_request(
+    packet: &Packet,
+    flow: &mut Flow,
+    listener: Option<&mut Traffic>,
+    now: Tick,
+) {
+    follow(flow, packet, now);
+    report::count(&mut flow.from_client, listener, packet, now);
+}
+
+#[inline(always)]
+fn follow(flow: &mut Flow, packet: &Packet, now: Tick) {
+    if packet.kind != Kind::Transport {
+        return;
+    }
+    let was_unconfirmed = flow.is_unconfirmed();
+    flow.follow_client(packet.tcp());
+    if was_unconfirmed && !flow.is_unconfirmed() {
+        super::confirm(&packet.tuple);
+    }
+    if packet.segment.has(Tcp::FIN | Tcp::RST) {
+        super::start_time_wait(flow, now);
+    }
+}
+
+/// The flow of `client`, if the packet continues it.
+#[inline(always)]
+pub(crate) fn flow_of_reply(
+    packet: &Packet,
+    client: &Tuple,
+    forwarding: Forwarding,
+    now: Tick,
+) -> Option<&'static mut Flow> {
+    FLOWS.get_mut(client).filter(|flow| {
+        flow.forwarding == forwarding
+            && !flow.is_expired(now)
+            && flow.translated.source_port == packet.tuple.destination_port
+    })
+}
+
+/// Follows and counts a backend's packet.
+#[inline(always)]
+pub(crate) fn track_reply(
+    packet: &Packet,
+    flow: &mut Flow,
+    listener: Option<&mut Traffic>,
+    now: Tick,
+) {
+    if packet.kind == Kind::Transport {
+        flow.follow_backend(packet.tcp());
+        if packet.segment.has(Tcp::FIN | Tcp::RST) {
+            super::start_time_wait(flow, now);
+        }
+    }
+    report::count(&mut flow.from_backend, listener, packet, now);
+}
