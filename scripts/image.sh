@@ -27,7 +27,8 @@ for binary in "${@:3}"; do
   install -D -t "$work/root/usr/bin" "$binary"
   # ldd fails on a static binary, which needs nothing.
   for library in $(ldd "$binary" 2>/dev/null | grep -o '/[^ ]*' || true); do
-    install -D "$library" "$work/root$library"
+    # One that is found relative to the binary moves with it.
+    install -D "$library" "$work/root${library/#*\/bin\/..\/lib//usr/lib}"
   done
 done
 pack -f "$work/layer.tar" -C "$work/root" .

@@ -14,8 +14,9 @@ join_cgroup() {
 on() (
   [[ -f $STATE/$1.pid ]] || die "no host '$1' in $STATE"
   join_cgroup "$1/system"
-  # etcd 3.4 runs on arm64 only when told to.
+  # etcd 3.4 runs on arm64 only when told to. Collecting less garbage saves the Go programs CPU.
   exec env -i PATH="$PATH" HOME="$STATE" KUBECONFIG="$STATE/admin.conf" ETCD_UNSUPPORTED_ARCH=arm64 \
+    GOGC=400 GOMEMLIMIT=1GiB \
     nsenter --target "$(<"$STATE/$1.pid")" --mount --uts --ipc --net --pid --cgroup \
     env -C "$PWD" "${@:2}"
 )
@@ -31,8 +32,8 @@ load_image() {
 
 # load_program BINARY NAME:TAG: imports an image that runs one program, on every node.
 load_program() {
-  ENTRYPOINT=${1##*/} "$BLIXT_ROOT/scripts/image.sh" "$STATE/program.tar" "$2" "$1" &&
-    load_image "$STATE/program.tar"
+  local archive=$STATE/${1##*/}.tar
+  ENTRYPOINT=${1##*/} "$BLIXT_ROOT/scripts/image.sh" "$archive" "$2" "$1" && load_image "$archive"
 }
 
 # load_echo [TAG]: imports Gateway API's echo server, built from its module, under upstream's name.

@@ -21,6 +21,8 @@ start_runtime() {
   local node=node$1
   mkdir -p "$node"/{lib,log,cni,sysctl}
   on "$node" sh -ec "mount --bind $node/lib /var/lib; mount --bind $node/log /var/log"
+  # On a disk, each image and each container that ends would wait for the whole file system to sync.
+  on "$node" mount -t tmpfs -o X-mount.mkdir,mode=711 tmpfs /var/lib/containerd
   # The second node lacks bpffs, as some distributions do.
   (($1 == 2)) || on "$node" mount -t bpf bpf /sys/fs/bpf
   mount_host_cgroups "$node"

@@ -47,8 +47,10 @@ impl Cluster {
             "--timeout=2m",
             "deployment/blixt-functions",
         ]);
+    }
 
-        // Admission looks for new kinds twice a minute, and until then lets none of them own anything.
+    /// Waits until the Function Mesh kinds can own objects. Admission looks for new kinds twice a minute.
+    pub fn await_function_kinds(&self) {
         let owners = [Kind::FUNCTION, Kind::FUNCTION_MESH, Kind::SINK, Kind::SOURCE].map(|kind| {
             let (version, kind) = (kind.resource().api_version, kind.name());
             json!({"apiVersion": version, "kind": kind, "name": "a", "uid": kind, "blockOwnerDeletion": true})

@@ -12,16 +12,16 @@ mod link;
 pub mod manifest;
 mod object;
 mod open_flows;
+mod scheduling;
 mod system;
 mod tenant;
 
 use std::{
     env, fs,
     io::{Seek, Write},
-    ops::Deref,
     path::{Path, PathBuf},
     process::{self, Command},
-    sync::{LazyLock, PoisonError, RwLock, atomic::AtomicU8},
+    sync::atomic::AtomicU8,
     thread,
 };
 
@@ -35,6 +35,7 @@ pub use self::{
     fault::{API_SERVER_PORT, Cut, Fault},
     object::{Condition, Object},
     open_flows::{Backends, OpenFlows, ask_within},
+    scheduling::{ClusterGuard, Permit, reserve_lab},
     tenant::Tenant,
 };
 use crate::{Namespace, net::Host};
@@ -43,14 +44,6 @@ use crate::{Namespace, net::Host};
 pub const NODES: [&str; 2] = ["node1", "node2"];
 /// The namespace that Blixt is installed in.
 pub const SYSTEM: &str = "blixt-system";
-
-/// Never dropped: the lab removes itself when this process ends.
-static COMMON: LazyLock<Cluster> = LazyLock::new(|| {
-    let cluster = Cluster::start(&[]);
-    cluster.call(&["install_blixt"]);
-    cluster
-});
-static TURN: RwLock<()> = RwLock::new(());
 
 /// A path in the checkout.
 pub fn checkout(path: &str) -> PathBuf {
@@ -76,32 +69,12 @@ pub struct Cluster {
     state: PathBuf,
     api: Api,
     tenants: AtomicU8,
-}
-
-/// A test's turn on the cluster that all tests of a process have in common.
-pub struct Turn<Guard>(Guard);
-
-impl<Guard> Deref for Turn<Guard> {
-    type Target = Cluster;
-
-    fn deref(&self) -> &Cluster {
-        &COMMON
-    }
+    permit: Option<Permit>,
 }
 
 impl Cluster {
-    /// The common cluster, beside other tests. Touch nothing but your own [`Tenant`]s.
-    pub fn shared() -> Turn<impl Sized> {
-        Turn(TURN.read().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    /// The common cluster, with no other test on it. Leave Blixt running at the end.
-    pub fn exclusive() -> Turn<impl Sized> {
-        Turn(TURN.write().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    /// A cluster of the test's own, without Blixt. `options` are the variables of `up.sh`.
-    pub fn start(options: &[(&str, &str)]) -> Self {
+    /// Like [`start`](Self::start), but at once, for a cluster that several tests use.
+    pub fn launch(options: &[(&str, &str)]) -> Self {
         let name = tempfile::Builder::new().prefix("blixt-test.").tempdir();
         let state = name.expect("a temporary directory").path().to_owned();
         let mut up = Command::new(checkout("lab/cluster/up.sh"));
@@ -109,7 +82,7 @@ impl Cluster {
         output(&mut up).unwrap_or_else(|error| panic!("the lab did not start: {error}"));
 
         let api = Api::connect(&network(&state, "cp"), &state.join("admin.conf"));
-        let cluster = Self { state, api, tenants: AtomicU8::new(1) };
+        let cluster = Self { state, api, tenants: AtomicU8::new(1), permit: None };
         cluster.call(&["load_echo"]);
         cluster
     }

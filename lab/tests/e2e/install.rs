@@ -7,7 +7,7 @@ use blixt_lab::{
     cluster::{
         Cluster, Kind, NODES, SYSTEM, checkout, dist,
         manifest::{PORT, backend, gateway, route, routes},
-        output,
+        output, reserve_lab,
     },
     eventually,
 };
@@ -105,6 +105,7 @@ fn the_control_plane_meets_the_restricted_pod_security_standard() {
 
 #[test]
 fn the_demo_shows_answers_from_both_nodes_and_cleans_up() {
+    let _permit = reserve_lab();
     let temporary = tempfile::tempdir().unwrap();
     let mut demo = Command::new(checkout("lab/demo.sh"));
     let shown = output(demo.env("TMPDIR", temporary.path()).env_remove("KEEP")).unwrap();
@@ -119,6 +120,7 @@ fn the_demo_shows_answers_from_both_nodes_and_cleans_up() {
 
 #[test]
 fn a_lab_does_not_outlive_a_killed_owner() {
+    let _permit = reserve_lab();
     let temporary = tempfile::tempdir().unwrap();
     let state = temporary.path().join("lab");
     let mut owner = Command::new("sleep").arg("300").spawn().unwrap();

@@ -27,7 +27,7 @@ fn on_three_nodes(test: impl FnOnce(&Cluster, &Tenant<'_>)) {
     static TURN: Mutex<()> = Mutex::new(());
     let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
     let cluster = current.upgrade().unwrap_or_else(|| {
-        let cluster = Cluster::start(&[("NODES", "3")]);
+        let cluster = Cluster::launch(&[("NODES", "3")]);
         cluster.call(&["install_blixt"]);
         Arc::new(cluster)
     });

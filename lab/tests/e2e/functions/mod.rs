@@ -17,10 +17,10 @@ use blixt_lab::{
 };
 use serde_json::{Value, json};
 
-/// A tenant with the ConfigMap `pulsar`, on the common cluster with the controllers installed.
+/// A tenant with the ConfigMap `pulsar`, on the common cluster.
 fn tenant(cluster: &Cluster) -> Tenant<'_> {
-    static INSTALL: Once = Once::new();
-    INSTALL.call_once(|| cluster.install_functions());
+    static READY: Once = Once::new();
+    READY.call_once(|| cluster.await_function_kinds());
     let tenant = cluster.tenant();
     tenant.apply([pulsar_config("pulsar", "pulsar://first")]);
     tenant

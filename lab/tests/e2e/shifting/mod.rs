@@ -5,7 +5,7 @@ mod clusters;
 mod outages;
 mod splits;
 
-use std::{net::IpAddr, sync::Once, time::Duration};
+use std::{net::IpAddr, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use blixt_lab::{
@@ -25,9 +25,6 @@ struct App<'a> {
 
 impl<'a> App<'a> {
     fn start(cluster: &'a Cluster, tenant: &'a Tenant<'a>) -> Self {
-        static INSTALLED: Once = Once::new();
-        INSTALLED.call_once(|| _ = cluster.call(&["install_traffic"]));
-
         let kinds = "trafficsplits,traffictopologies,gateways,tcproutes,udproutes,deployments";
         let examples =
             Fault::until(move || _ = tenant.kubectl(&["delete", "--all", "--wait=false", kinds]));
