@@ -16,6 +16,7 @@ mod install;
 mod monitoring;
 mod networks;
 mod parameters;
+mod recipes;
 mod restarts;
 mod rollouts;
 mod shifting;

@@ -1,63 +1,20 @@
 //! The dashboard, the alerts and their page of the manual, held to the metrics really served.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs,
-    process::Command,
-};
+#[path = "../support/monitoring.rs"]
+mod support;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use blixt_lab::{
-    cluster::{Cluster, Kind, SYSTEM, checkout, output},
+    cluster::{Cluster, Kind, SYSTEM},
     eventually,
 };
-use regex::Regex;
-use serde_json::{Value, json};
+
+use self::support::{Query, alerts, matches, queries, read};
 
 /// For each series name, the values of each of its labels.
 type Served = BTreeMap<String, BTreeMap<String, BTreeSet<String>>>;
-
-/// A query, and the text that is filled in from the labels of its result.
-struct Query {
-    expr: String,
-    template: String,
-}
-
-fn read(path: &str) -> String {
-    fs::read_to_string(checkout(path)).unwrap()
-}
-
-/// The groups of every match, apart from the whole.
-fn matches<'a, const N: usize>(pattern: &str, text: &'a str) -> Vec<[&'a str; N]> {
-    Regex::new(pattern).unwrap().captures_iter(text).map(|found| found.extract().1).collect()
-}
-
-fn queries() -> Vec<Query> {
-    let items = |list: &Value| list.as_array().unwrap().clone();
-    let query = |expr: &Value, template: &Value| Query {
-        expr: expr.as_str().unwrap().replace("$__rate_interval", "5m"),
-        template: template.to_string(),
-    };
-    let dashboard: Value = serde_json::from_str(&read("deploy/monitoring/dashboard.json")).unwrap();
-    let targets =
-        items(&dashboard["panels"]).into_iter().flat_map(|panel| items(&panel["targets"]));
-    let mut queries: Vec<_> = targets.map(|it| query(&it["expr"], &it["legendFormat"])).collect();
-    for [metric, label] in matches(r"label_values\((\w+), (\w+)\)", &dashboard.to_string()) {
-        queries.push(Query {
-            expr: format!("count by ({label}) ({metric})"),
-            template: String::new(),
-        });
-    }
-    let rules = alerts();
-    queries.extend(rules.iter().map(|rule| query(&rule["expr"], &rule["annotations"])));
-    queries
-}
-
-fn alerts() -> Vec<Value> {
-    let file: Value = serde_yaml_ng::from_str(&read("deploy/monitoring/alerts.yaml")).unwrap();
-    let groups = file["groups"].as_array().unwrap().iter();
-    groups.flat_map(|group| group["rules"].as_array().unwrap().clone()).collect()
-}
 
 /// Scrapes the pods that `scrape.yaml` selects, and adds the labels that it would.
 fn scrape(cluster: &Cluster) -> Result<Served> {
@@ -143,23 +100,4 @@ fn every_query_names_only_what_is_served_and_the_manual_lists_it_all() {
     for alert in alerts() {
         assert!(manual.contains(alert["alert"].as_str().unwrap()), "{}", alert["alert"]);
     }
-}
-
-#[test]
-fn promtool_takes_every_query_and_each_alert_fires_on_its_fault_alone() {
-    let promtool = |words: &[&str]| {
-        let mut command = Command::new("promtool");
-        output(command.args(words).current_dir(checkout("deploy/monitoring"))).unwrap()
-    };
-    promtool(&["test", "rules", "alerts.test.yaml"]);
-    let cases = read("deploy/monitoring/alerts.test.yaml");
-    for alert in alerts() {
-        assert!(cases.contains(&alert["alert"].to_string()), "{} has no test", alert["alert"]);
-    }
-
-    let rule = |(n, query): (_, Query)| json!({"record": format!("query{n}"), "expr": query.expr});
-    let rules: Vec<_> = queries().into_iter().enumerate().map(rule).collect();
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, json!({"groups": [{"name": "all", "rules": rules}]}).to_string()).unwrap();
-    promtool(&["check", "rules", file.path().to_str().unwrap()]);
 }
