@@ -10,8 +10,17 @@ export BLIXT_DIST ?= $(CURDIR)/dist
 export PATH := $(BLIXT_CACHE)/bin:$(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin:/usr/sbin:/sbin
 export IMAGE
 
+CARGO_TEST := cargo test --locked --workspace --no-fail-fast
+# Unit tests, and any crate's test target named `offline`, need no root. This one is the exception.
+ROOT_UNIT_TEST := the_programs_load_on_a_kernel
+# Every other test target needs root. Cargo lists them, so that none can be forgotten.
+TEST_TARGETS = $(shell cargo metadata --no-deps --format-version 1 | \
+	grep -oP '"kind":\["test"\][^}]*"name":"\K[^"]+(?=[^}]*"test":true)')
+# The end-to-end tests mostly wait, and take turns on their clusters by themselves.
+E2E_THREADS := --test-threads 200
+
 .NOTPARALLEL:
-.PHONY: dist demo test test-matrix test-pulsar test-upgrade test-vm lint conformance bench setup-build setup-lab setup-test setup-bench setup-pulsar
+.PHONY: dist demo check test test-matrix test-pulsar test-upgrade test-vm lint conformance bench setup-build setup-check setup-lab setup-test setup-bench setup-pulsar
 
 dist: setup-build
 ifndef BINARIES
@@ -26,10 +35,16 @@ conformance: setup-lab dist
 	@lab/conformance/run.sh
 
 # Binaries and tests are built in one go, so that they share one build of each dependency.
-test: lint
+check: lint
 	cargo build --locked --workspace --all-targets
+	$(CARGO_TEST) --lib --bins --test offline -- --skip $(ROOT_UNIT_TEST)
+	$(CARGO_TEST) --doc
+
+test: setup-test check
 	scripts/dist.sh "$(TARGET)/debug"
-	cargo test --locked --workspace --no-fail-fast
+	$(CARGO_TEST) --lib $(ROOT_UNIT_TEST)
+	$(CARGO_TEST) $(addprefix --test ,$(filter-out offline e2e,$(TEST_TARGETS)))
+	$(CARGO_TEST) --test e2e -- $(E2E_THREADS)
 	lab/conformance/run.sh
 
 test-matrix: setup-test
@@ -53,8 +68,9 @@ endif
 	scripts/dist.sh "$(or $(BINARIES),$(TARGET)/debug)"
 	lab/vm/run.sh lab/vm/test.sh "$(or $(BINARIES),$(TARGET)/debug)" $(PARTS)
 
-lint: setup-test
+lint: setup-check
 	cargo fmt --all --check
+	cargo deny --frozen check licenses bans sources
 	shellcheck --external-sources .ci/run $$(find scripts lab -name '*.sh')
 	! gofmt -d lab/conformance 2>&1 | grep .
 	CGO_ENABLED=0 go -C lab/conformance vet ./...
@@ -66,5 +82,5 @@ lint: setup-test
 bench: setup-bench dist
 	"$(TARGET)/$(PROFILE:dev=debug)/blixt-bench" --output "$(BLIXT_DIST)/bench.json" $(BENCH)
 
-setup-build setup-lab setup-test setup-bench setup-pulsar:
+setup-build setup-check setup-lab setup-test setup-bench setup-pulsar:
 	@scripts/setup.sh $(@:setup-%=%)

@@ -1,7 +1,7 @@
 #!/bin/bash
-# Usage: setup.sh [build|lab|test|bench|pulsar]...
-# Installs, once, what is missing for building Blixt (the default), running the lab, `make test`,
-# `make bench` or `make test-pulsar`.
+# Usage: setup.sh [build|check|lab|test|bench|pulsar]...
+# Installs, once, what is missing for building Blixt (the default), `make check`, running the lab,
+# `make test`, `make bench` or `make test-pulsar`.
 set -euo pipefail
 # shellcheck source=scripts/env.sh
 . "$(dirname "$0")/env.sh"
@@ -10,6 +10,8 @@ BPF_LINKER=0.13.0
 LLVM=22 # Must match rustc's, whose bitcode the linker reads.
 KUBERNETES=1.34
 GO=1.26
+CARGO_DENY=0.19
+VALKEY=9.1 # As in docs/guides/database.md.
 OLD_GATEWAY_API=v1.5.1 # The last whose routes are v1alpha2 only.
 
 # Runs a step whose output matters only if it fails.
@@ -68,7 +70,7 @@ unpacked() {
 unpack() (
   cd "$(mktemp -d -p "$BLIXT_CACHE")"
   trap 'rm -r "$PWD"' EXIT
-  apt-get update && apt-get download "$1" && dpkg -x ./*.deb root && mv root "$BLIXT_CACHE/$1"
+  { ((EUID != 0)) || apt-get update; } && apt-get download "$1" && dpkg -x ./*.deb root && mv root "$BLIXT_CACHE/$1"
 )
 
 # libraries PACKAGE: installs those that an unpacked package is linked to.
@@ -103,6 +105,15 @@ setup_build() {
   fi
 }
 
+install_go() {
+  local found
+  found=$(GOTOOLCHAIN=local go env GOVERSION 2>/dev/null) || true
+  if ! printf '%s\n' "go$GO" "$found" | sort --version-sort --check=quiet; then
+    conda go "go-nocgo=$GO"
+    expose go/bin go gofmt
+  fi
+}
+
 # Both come from the Go modules that the conformance runner pins.
 fetch_gateway_api() (
   local module=sigs.k8s.io/gateway-api current
@@ -127,32 +138,37 @@ setup_lab() {
   conda cluster "kubernetes-server=$KUBERNETES" etcd coredns runc cni-plugins
   expose cluster/bin kube-{apiserver,controller-manager,scheduler,proxy} kubelet etcd coredns runc
   unpacked containerd containerd containerd-shim-runc-v2 ctr
-
-  local found
-  found=$(GOTOOLCHAIN=local go env GOVERSION 2>/dev/null) || true
-  if ! printf '%s\n' "go$GO" "$found" | sort --version-sort --check=quiet; then
-    conda go "go-nocgo=$GO"
-    expose go/bin go gofmt
-  fi
+  install_go
 
   local gateway_api=$BLIXT_CACHE/gateway-api
   cmp -s lab/conformance/go.sum "$gateway_api/go.sum" ||
     step "Gateway API's CRDs and echo server" fetch_gateway_api "$gateway_api"
 }
 
-setup_test() {
+setup_check() {
   setup_build
-  setup_lab
+  install_go
   { cargo fmt --version && cargo clippy --version; } &>/dev/null ||
     step "rustfmt and clippy" rustup component add rustfmt clippy
   conda checks shellcheck grpcurl
   expose checks/bin shellcheck grpcurl
+  conda cargo-deny "cargo-deny=$CARGO_DENY"
+  expose cargo-deny/bin cargo-deny
+  # cargo-deny reads the crates of every platform, which a build does not download.
+  cargo fetch --frozen &>/dev/null || step "the crates' sources" cargo fetch --locked
   # Newer releases of Debian and Ubuntu package it apart from the server.
   have promtool || if apt-cache show promtool &>/dev/null; then
     unpacked promtool promtool
   else
     unpacked prometheus promtool
   fi
+}
+
+setup_test() {
+  setup_check
+  setup_lab
+  conda valkey "valkey-server=$VALKEY"
+  expose valkey/bin valkey-server
 }
 
 setup_bench() {
@@ -179,8 +195,8 @@ setup_pulsar() {
 (($#)) || set -- build
 [[ $(uname -s) == Linux ]] || die "Linux is needed: the datapath is eBPF"
 for part in "$@"; do
-  [[ $(type -t "setup_$part") == function ]] || die "usage: setup.sh [build|lab|test|bench|pulsar]..."
-  [[ $part == build ]] || ((EUID == 0)) || die "root is needed: the lab makes namespaces and cgroups"
+  [[ $(type -t "setup_$part") == function ]] || die "usage: setup.sh [build|check|lab|test|bench|pulsar]..."
+  [[ $part =~ ^(build|check)$ ]] || ((EUID == 0)) || die "root is needed: the lab makes namespaces and cgroups"
 done
 have rustup || die "rustup is needed: see https://rustup.rs"
 have micromamba || die "micromamba is needed: see https://mamba.readthedocs.io"
