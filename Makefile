@@ -11,9 +11,7 @@ export PATH := $(BLIXT_CACHE)/bin:$(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 export IMAGE
 
 CARGO_TEST := cargo test --locked --workspace --no-fail-fast
-# Unit tests, and any crate's test target named `offline`, need no root. This one is the exception.
-ROOT_UNIT_TEST := the_programs_load_on_a_kernel
-# Every other test target needs root. Cargo lists them, so that none can be forgotten.
+# A test target needs root unless it is named `offline`. Cargo lists them, so none is forgotten.
 TEST_TARGETS = $(shell cargo metadata --no-deps --format-version 1 | \
 	grep -oP '"kind":\["test"\][^}]*"name":"\K[^"]+(?=[^}]*"test":true)')
 # The end-to-end tests mostly wait, and take turns on their clusters by themselves.
@@ -37,12 +35,12 @@ conformance: setup-lab dist
 # Binaries and tests are built in one go, so that they share one build of each dependency.
 check: lint
 	cargo build --locked --workspace --all-targets
-	$(CARGO_TEST) --lib --bins --test offline -- --skip $(ROOT_UNIT_TEST)
+	$(CARGO_TEST) --lib --bins --test offline -- --skip needs_root
 	$(CARGO_TEST) --doc
 
 test: setup-test check
 	scripts/dist.sh "$(TARGET)/debug"
-	$(CARGO_TEST) --lib $(ROOT_UNIT_TEST)
+	$(CARGO_TEST) --lib --bins needs_root
 	$(CARGO_TEST) $(addprefix --test ,$(filter-out offline e2e,$(TEST_TARGETS)))
 	$(CARGO_TEST) --test e2e -- $(E2E_THREADS)
 	lab/conformance/run.sh

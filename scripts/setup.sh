@@ -67,10 +67,13 @@ unpacked() {
   expose "$directory" "${@:2}"
 }
 
+# Another user than root makes do with the lists that are there.
+update_package_lists() { ((EUID != 0)) || apt-get update; }
+
 unpack() (
   cd "$(mktemp -d -p "$BLIXT_CACHE")"
   trap 'rm -r "$PWD"' EXIT
-  { ((EUID != 0)) || apt-get update; } && apt-get download "$1" && dpkg -x ./*.deb root && mv root "$BLIXT_CACHE/$1"
+  update_package_lists && apt-get download "$1" && dpkg -x ./*.deb root && mv root "$BLIXT_CACHE/$1"
 )
 
 # libraries PACKAGE: installs those that an unpacked package is linked to.
@@ -156,8 +159,10 @@ setup_check() {
   expose cargo-deny/bin cargo-deny
   # cargo-deny reads the crates of every platform, which a build does not download.
   cargo fetch --frozen &>/dev/null || step "the crates' sources" cargo fetch --locked
+  have promtool && return
+  if have apt-get; then step "package lists" update_package_lists; fi
   # Newer releases of Debian and Ubuntu package it apart from the server.
-  have promtool || if apt-cache show promtool &>/dev/null; then
+  if apt-cache show promtool &>/dev/null; then
     unpacked promtool promtool
   else
     unpacked prometheus promtool
