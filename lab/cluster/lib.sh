@@ -14,9 +14,8 @@ join_cgroup() {
 on() (
   [[ -f $STATE/$1.pid ]] || die "no host '$1' in $STATE"
   join_cgroup "$1/system"
-  # etcd 3.4 runs on arm64 only when told to. Collecting less garbage saves the Go programs CPU.
+  # etcd 3.4 runs on arm64 only when told to.
   exec env -i PATH="$PATH" HOME="$STATE" KUBECONFIG="$STATE/admin.conf" ETCD_UNSUPPORTED_ARCH=arm64 \
-    GOGC=400 GOMEMLIMIT=1GiB \
     nsenter --target "$(<"$STATE/$1.pid")" --mount --uts --ipc --net --pid --cgroup \
     env -C "$PWD" "${@:2}"
 )

@@ -64,8 +64,8 @@ fn every_command_works_over_tls() {
 #[test]
 fn the_wrong_certificate_is_refused_with_the_cause() {
     let fixture = Fixture::new();
-    let (ours, stranger) = (&fixture.agent.pki, Pki::generate().unwrap());
-    let (admin, foreign) = (ours.dir(identity::ADMIN), stranger.dir(identity::ADMIN));
+    let (ours, other_ca) = (&fixture.agent.pki, Pki::generate().unwrap());
+    let (admin, foreign) = (ours.dir(identity::ADMIN), other_ca.dir(identity::ADMIN));
     let agents = ours.dir(identity::DATAPLANE);
     for (ca, certificate, key, cause) in [
         (&admin, &agents, &agents, "PermissionDenied"),

@@ -208,8 +208,8 @@ fn without_an_administrators_certificate_nothing_changes() {
     for outcome in refusals(&|| grpcurl(&fixture, Some(&agents)), api) {
         outcome.fails_naming(&["PermissionDenied", identity::ADMIN]);
     }
-    let stranger = Pki::generate().unwrap();
-    for certificate in [None, Some(stranger.dir(identity::ADMIN))] {
+    let other_ca = Pki::generate().unwrap();
+    for certificate in [None, Some(other_ca.dir(identity::ADMIN))] {
         for outcome in refusals(&|| grpcurl(&fixture, certificate.as_deref()), api) {
             outcome.fails_naming(&["Failed to dial"]);
         }

@@ -21,7 +21,7 @@ impl Cluster {
         Fault::until(move || _ = client.sh(&format!("ip neighbour delete {ip} dev eth0")))
     }
 
-    /// The Ethernet address of a host's `eth0`.
+    /// The MAC address of a host's `eth0`.
     pub fn mac(&self, node: &str) -> String {
         let brief = self.network(node).sh("ip -brief link show eth0");
         brief.split_whitespace().nth(2).expect("an Ethernet device").to_owned()

@@ -71,10 +71,8 @@ fn blocked_probes_leave_one_owner_and_are_named() {
     cluster.client().await_pods(address, &pods);
 }
 
-#[test]
-fn a_node_whose_address_changes_is_back_within_seconds() {
-    let cluster = Cluster::start(&[]);
-    cluster.call(&["install_blixt"]);
+/// The change is permanent, so this is the last step on a cluster of `install`'s.
+pub(crate) fn a_node_whose_address_changes_is_back_within_seconds(cluster: &Cluster) {
     cluster.await_agents(2);
     cluster.readdress("node2", "10.99.0.12", "10.99.0.22");
     eventually_within(Duration::from_secs(40), "the agents are in touch", || {

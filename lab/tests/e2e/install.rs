@@ -71,6 +71,8 @@ fn crds_may_come_late_and_be_upgraded_without_a_restart() {
     let mut forbidden = cluster.requests();
     forbidden.retain(|request| request["responseStatus"]["code"] == 403);
     assert_eq!(forbidden, [Value::Null; 0], "the roles cover what the control plane does");
+
+    crate::conflicts::a_node_whose_address_changes_is_back_within_seconds(&cluster);
 }
 
 #[test]

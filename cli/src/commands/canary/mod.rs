@@ -90,14 +90,9 @@ impl Record for CanaryStatus {
     fn write(&self, rows: &mut Rows) {
         rows.row(&["ROUTING", "WEIGHT", "STABLE PODS", "CANARY PODS", "FINISHED"]);
         let Self { routing, weight, stable_pods, canary_pods, finished } = self;
-        let cells = [weight.to_string(), stable_pods.to_string(), canary_pods.to_string()];
-        rows.row(&[
-            routing.as_str(),
-            &cells[0],
-            &cells[1],
-            &cells[2],
-            if *finished { "yes" } else { "no" },
-        ]);
+        let [stable, canary] = [stable_pods, canary_pods].map(ToString::to_string);
+        let finished = if *finished { "yes" } else { "no" };
+        rows.row(&[routing.as_str(), &weight.to_string(), &stable, &canary, finished]);
     }
 }
 

@@ -63,7 +63,7 @@ pub(super) struct Pods {
 struct ClusterService {
     client: Client,
     namespace: String,
-    service: String,
+    name: String,
     selector: String,
 }
 
@@ -105,7 +105,7 @@ impl Pods {
             services.push(ClusterService {
                 client,
                 namespace,
-                service: name.clone(),
+                name: name.clone(),
                 selector: selector(&labels),
             });
         }
@@ -163,19 +163,15 @@ impl Pods {
         Ok(pods)
     }
 
-    /// Waits until a lane is empty. Unless its pods `are_scaled_down`, returns at once the names of any
+    /// Waits until a lane is empty. Unless it is `scaled_down`, returns at once the names of any
     /// that are not terminating.
-    pub(super) async fn await_gone(
-        &self,
-        lane: Lane,
-        are_scaled_down: bool,
-    ) -> Result<Vec<String>> {
+    pub(super) async fn await_gone(&self, lane: Lane, scaled_down: bool) -> Result<Vec<String>> {
         let deadline = Instant::now() + self.timeout;
         loop {
             let pods = self.in_lane(lane).await?;
             let staying = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
             let staying: Vec<_> = staying.map(ResourceExt::name_any).collect();
-            let Some(pod) = pods.first().filter(|_| are_scaled_down || staying.is_empty()) else {
+            let Some(pod) = pods.first().filter(|_| scaled_down || staying.is_empty()) else {
                 return Ok(staying);
             };
             ensure!(
@@ -196,7 +192,7 @@ impl Pods {
                 ensure!(
                     Instant::now() < deadline,
                     "pod {pod} has ended, and is still an endpoint of Service {}; run this again",
-                    service.service
+                    service.name
                 );
                 sleep(POLL).await;
             }
@@ -267,7 +263,7 @@ impl ClusterService {
     /// A pod that has ended, and that the Service still has as a ready endpoint.
     async fn stale_endpoint(&self) -> Result<Option<String>> {
         let slices = Api::<EndpointSlice>::namespaced(self.client.clone(), &self.namespace);
-        let label = format!("kubernetes.io/service-name={}", self.service);
+        let label = format!("kubernetes.io/service-name={}", self.name);
         let slices = slices.list(&ListParams::default().labels(&label)).await;
         let endpoints = slices.context("cannot list EndpointSlices")?.into_iter();
         let endpoints = endpoints.flat_map(|slice| slice.endpoints);

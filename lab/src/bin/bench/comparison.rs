@@ -68,7 +68,7 @@ impl Comparison {
     }
 
     /// Holds a system to a multiple of another's figure, if both ran.
-    pub(crate) fn judge(
+    pub(crate) fn compare_with_goal(
         &self,
         report: &mut Report,
         what: &str,
@@ -77,7 +77,7 @@ impl Comparison {
     ) {
         if let Some(ratio) = self.ratio(system, to) {
             let what = format!("{what}: {system} against {to}");
-            report.judge(&what, ratio, Goal::AtLeast(least));
+            report.compare_with_goal(&what, ratio, Goal::AtLeast(least));
         }
     }
 

@@ -1,6 +1,6 @@
 //! What losing the node that holds an address costs its clients.
 //!
-//! One real cluster of three nodes serves every system. A round opens connections, takes the holder
+//! One real cluster of three nodes serves every system. A round opens connections, takes the owner
 //! off the link at the switch without telling it, and tries new connections until one is answered.
 //! Then it asks over those whose backend is on another node.
 
@@ -127,7 +127,7 @@ pub(crate) fn run(report: &mut Report, rounds: u16) -> Result<()> {
         report.record("failover", system.name(), figures)?;
     }
     let caption = format!(
-        "The holder's link is cut under {CONNECTIONS} connections, with `--failovers {rounds}`. \
+        "The owner's link is cut under {CONNECTIONS} connections, with `--failovers {rounds}`. \
          kube-proxy's address is moved by hand right after the cut, so its gap includes no detection."
     );
     report.section("Losing a node", &caption, &table);
@@ -140,15 +140,15 @@ fn round(cluster: &Cluster, subject: &Subject<'_>) -> Result<Round> {
     let by_hand = |node| (system == System::KubeProxy).then(|| hold(cluster, frontend, node));
     let _first = by_hand(NODES[0]);
     eventually("every pod is reached", || backends.are_reached(Tcp, frontend, ""));
-    let holder = cluster.resolve(frontend.ip(), &NODES)?;
+    let owner = cluster.resolve(frontend.ip(), &NODES)?;
     let mut open = OpenFlows::open(cluster, iter::repeat_n((Tcp, frontend), CONNECTIONS));
 
     let start = Instant::now();
-    let _cut = cluster.cut(holder, Cut::Silent);
+    let _cut = cluster.cut(owner, Cut::Silent);
     let _second = by_hand(NODES[1]);
     let gap = first_answer(cluster, frontend)? - start;
 
-    open.close_on_node(backends, holder);
+    open.close_on_node(backends, owner);
     let living = u32::try_from(open.replies().count())?;
     Ok(Round { gap, living, survived: living - u32::try_from(open.losses().len())? })
 }

@@ -90,7 +90,7 @@ pub(crate) fn run(report: &mut Report, plan: &Plan) -> Result<()> {
         let [time, shown, net] = [time, gross, net].map(|it| format!("{it:.1}"));
         table.row([system.to_string(), packet.into(), time, shown, net]);
         let what = format!("A foreign packet {packet}: {system} in % of {Routing}");
-        report.judge(&what, gross, Goal::AtMost(3.0));
+        report.compare_with_goal(&what, gross, Goal::AtMost(3.0));
     }
     let caption = format!(
         "TCP under `BPF_PROG_TEST_RUN`, beside routing at {:.0} ns. With XDP a packet passes two \

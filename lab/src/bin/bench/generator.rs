@@ -6,7 +6,7 @@
 //! ```
 //!
 //! Each stage is a thread, and they take turns on one CPU with a burst of frames. So the uplink's
-//! thread always finds a full queue, as on a saturated card, and never pays for waking another CPU.
+//! thread always finds a full queue, as on a saturated NIC, and never pays for waking another CPU.
 //! Its work starts as a driver's does, with a frame in a buffer, and ends at the transmit.
 //!
 //! The relay is what makes that so. A packet socket's frames come with a socket buffer: a gift to
@@ -167,8 +167,8 @@ impl PacketGenerator {
             })?;
         }
         if system != System::Routing {
-            // An agent's count is exact only after a sweep during which no flow opened, and an
-            // unoptimised sweep of a million is slow.
+            // An agent's count is exact only after a garbage collection in which no flow opened,
+            // and an unoptimised pass over a million is slow.
             eventually_within(
                 Duration::from_mins(2),
                 &format!("{system} holds every flow"),

@@ -47,8 +47,8 @@ pub(crate) fn cost(report: &mut Report, plan: &Plan) -> Result<()> {
     let caption = format!("64-byte UDP over {} flows, on one core.", grouped(SERVICE.flows, 0));
     report.section("The cost of a packet", &caption, &table);
     rates.map(|it| it / 1e6).draw(report, "Million 64-byte packets a second, per core", 2);
-    rates.judge(report, "Packets per core", [BlixtXdp, KubeProxy], 2.5);
-    rates.judge(report, "Packets per core", [BlixtTc, KubeProxy], 1.6);
+    rates.compare_with_goal(report, "Packets per core", [BlixtXdp, KubeProxy], 2.5);
+    rates.compare_with_goal(report, "Packets per core", [BlixtTc, KubeProxy], 1.6);
     let speed = rates.ratio(BlixtTc, Nftables);
     ensure!(speed.is_none_or(|speed| speed.high > 1.0), "Blixt is behind nftables");
     Ok(())
@@ -72,7 +72,7 @@ pub(crate) fn many_listeners(report: &mut Report, plan: &Plan) -> Result<()> {
             difference(growth),
         ]);
         let what = format!("Packet cost: {system} with {count} listeners against one");
-        report.judge(&what, growth, Goal::AtMost(1.1));
+        report.compare_with_goal(&what, growth, Goal::AtMost(1.1));
     }
     let caption = "CPU ns per packet. Each listener has an address of its own, and its own entries \
                    for the same ten endpoints behind one next hop. The same number of flows is spread over them all.";
@@ -105,7 +105,7 @@ pub(crate) fn many_flows(report: &mut Report, plan: &Plan) -> Result<()> {
                 let what = format!(
                     "Packets per core: {system} with {flows} flows against {KubeProxy} with {common}"
                 );
-                report.judge(&what, speed, Goal::AtLeast(1.0));
+                report.compare_with_goal(&what, speed, Goal::AtLeast(1.0));
             }
         }
     }

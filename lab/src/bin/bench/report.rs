@@ -78,7 +78,7 @@ impl Report {
     }
 
     /// Adds a row to the closing table of targets.
-    pub(crate) fn judge(&mut self, what: &str, measured: Estimate, goal: Goal) {
+    pub(crate) fn compare_with_goal(&mut self, what: &str, measured: Estimate, goal: Goal) {
         let verdict = goal.verdict(measured).into();
         self.targets.push([what.into(), goal.to_string(), format!("{measured:.2}"), verdict]);
     }

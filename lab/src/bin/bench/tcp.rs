@@ -47,8 +47,8 @@ pub(crate) fn connections(report: &mut Report, plan: &Plan) -> Result<()> {
         &table(&rates, "Connections a second", 0, KubeProxy),
     );
     rates.draw(report, "TCP connections a second", 0);
-    rates.judge(report, "TCP connections", [BlixtTc, KubeProxy], 1.15);
-    rates.judge(report, "TCP connections", [BlixtTc, Haproxy], 2.5);
+    rates.compare_with_goal(report, "TCP connections", [BlixtTc, KubeProxy], 1.15);
+    rates.compare_with_goal(report, "TCP connections", [BlixtTc, Haproxy], 2.5);
     connections_with_time_wait(report, plan)
 }
 
@@ -80,7 +80,7 @@ pub(crate) fn round_trips(report: &mut Report, plan: &Plan) -> Result<()> {
         &table(&rates, "Round trips a second", 0, KubeProxy),
     );
     rates.draw(report, "TCP round trips a second", 0);
-    rates.judge(report, "TCP round trips", [BlixtTc, KubeProxy], 1.05);
+    rates.compare_with_goal(report, "TCP round trips", [BlixtTc, KubeProxy], 1.05);
 
     // A turn of sockperf takes three seconds, and six rounds are the fewest that give an interval.
     let [rates, p50, p99] = compare(&mut paths, (plan.rounds / 5).max(6), sockperf)?;
@@ -101,7 +101,7 @@ pub(crate) fn throughput(report: &mut Report, plan: &Plan) -> Result<()> {
     let caption = "One iperf3 stream, as its receiver counts it.";
     report.section("TCP throughput", caption, &table(&rates, "Gbit/s", 1, Routing));
     rates.draw(report, "TCP throughput in Gbit/s", 1);
-    rates.judge(report, "TCP throughput", [BlixtTc, Routing], 0.95);
+    rates.compare_with_goal(report, "TCP throughput", [BlixtTc, Routing], 0.95);
     Ok(())
 }
 

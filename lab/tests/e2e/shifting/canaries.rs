@@ -98,11 +98,11 @@ fn an_abort_undoes_a_failed_start_and_waits_for_endpoints_that_lag() {
     let taken = ("BackendReady", false, "CanaryBackendNotReady");
     tenant.await_condition(Kind::BACKEND_ROUTING, "echo", taken);
 
-    let ghost = json!({"addresses": ["10.244.9.9"], "targetRef": {"kind": "Pod", "name": "gone"}});
+    let stale = json!({"addresses": ["10.244.9.9"], "targetRef": {"kind": "Pod", "name": "gone"}});
     tenant.apply([Manifest::new(Kind::ENDPOINT_SLICE, "late")
         .with("metadata.labels", json!({"kubernetes.io/service-name": "echo"}))
         .with("addressType", "IPv4")
-        .with("endpoints", [ghost])]);
+        .with("endpoints", [stale])]);
     assert_names(&refusal("abort", "--wait 1s"), "pod gone has ended");
     tenant.delete(Kind::ENDPOINT_SLICE, "late");
 

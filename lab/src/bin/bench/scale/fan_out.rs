@@ -91,6 +91,6 @@ pub(super) fn run(
     );
     report.section("Fan-out to simulated agents", &caption, &table);
     let what = format!("Control plane's MiB with {NODES} simulated agents");
-    report.judge(&what, exactly(peak), Goal::AtMost(150.0));
+    report.compare_with_goal(&what, exactly(peak), Goal::AtMost(150.0));
     Ok(())
 }

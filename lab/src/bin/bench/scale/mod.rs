@@ -93,7 +93,11 @@ fn tabulate(report: &mut Report, columns: &[(Size, &Figures)]) -> Result<()> {
             report.record(work, &system, figure(figures))?;
             if let Some(target) = target.filter(|_| listeners == FULL.listeners) {
                 let what = format!("{title}, {}", heading(size));
-                report.judge(&what, Estimate::exactly(figure(figures)), Goal::AtMost(target));
+                report.compare_with_goal(
+                    &what,
+                    Estimate::exactly(figure(figures)),
+                    Goal::AtMost(target),
+                );
             }
         }
     }

@@ -78,7 +78,7 @@ pub(crate) fn run(report: &mut Report) -> Result<()> {
             format!("{ratio:.3}"),
         ]);
         let what = format!("New endpoint, {}: Blixt / kube-proxy", case.to_lowercase());
-        report.judge(&what, ratio, Goal::AtMost(0.1));
+        report.compare_with_goal(&what, ratio, Goal::AtMost(0.1));
     }
     let caption = format!(
         "From an EndpointSlice write to the first connection on the new endpoint, with {} Services \
