@@ -1,25 +1,36 @@
-//! Blixt's node agent. It loads the kernel programs, and keeps their maps equal to what it is told.
+//! Blixt's node agent. It loads the eBPF programs, and keeps their maps equal to what it is told.
 //!
 //! ```text
-//! api ─► node ─► plan (pure) ─► kernel: maps, hooks, pins
-//!          ▲                        │
-//!          ├ network: devices       └─► sweep, metrics, and the api's answers
-//!          └ cluster: probes
+//! grpc ─► programmer ─► listeners, backends, hooks, routes
+//!           │      │
+//!           │      └─ addresses ─► announce ─► `ADDRESSES`, gratuitous ARP
+//!           └─ peers ─► membership ──┘
+//!            uplinks ─────┘
 //! ```
+//!
+//! The programmer, the prober in `membership` and the announcer each own their state and their maps,
+//! and run on a thread of their own. So applying configuration delays no probe and no election.
 //!
 //! The maps are the only store. They and the programs are pinned, so packets flow while the agent
 //! is away, and a new agent starts from what it finds in them.
 
+mod actor;
 mod agent;
-mod api;
-mod cluster;
-pub mod kernel;
+mod announce;
+pub mod bpf;
+mod conntrack_gc;
+mod grpc;
+mod handles;
+mod handover;
+mod membership;
 mod metrics;
-mod network;
-mod node;
+mod netlink;
 mod options;
+mod packet;
 pub mod plan;
-mod sweep;
+mod programmer;
+mod uplinks;
 
-pub use agent::{Exit, cleanup, run};
+pub use agent::run;
 pub use options::Options;
+pub use programmer::cleanup;

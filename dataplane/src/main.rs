@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use blixt_dataplane::{Exit, Options};
+use blixt_dataplane::Options;
 use blixt_telemetry::Logging;
 use clap::{Parser, Subcommand};
 use tokio::runtime::Builder;
@@ -44,10 +44,8 @@ fn run(mut options: Options, command: Option<&Command>) -> anyhow::Result<()> {
     if let Some(Command::Cleanup) = command {
         return runtime()?.block_on(blixt_dataplane::cleanup(&options));
     }
-    loop {
-        match runtime()?.block_on(Box::pin(blixt_dataplane::run(options)))? {
-            Exit::Terminated => return Ok(()),
-            Exit::Readdressed(new) => options = *new,
-        }
+    while let Some(readdressed) = runtime()?.block_on(Box::pin(blixt_dataplane::run(options)))? {
+        options = readdressed;
     }
+    Ok(())
 }

@@ -8,7 +8,7 @@ use std::{
 
 use clap::builder::BoolishValueParser;
 
-use crate::kernel::Mechanism;
+use crate::bpf::Mechanism;
 
 /// How an agent is set up.
 #[derive(Clone, Debug, clap::Args)]

@@ -57,15 +57,11 @@ impl Arp {
         [1_u16.to_be(), Ethernet::IPV4, 0x0604_u16.to_be(), operation.to_be()]
     }
 
-    /// The request for the owner of `target`. From the unspecified address it is a probe (RFC 5227).
+    /// The request for the owner of `target`. From the unspecified address it is a probe, and from
+    /// `target` itself a gratuitous ARP (RFC 5227).
     pub fn request(sender: Addr, sender_mac: Mac, target: Addr) -> Self {
         let [sender, target] = [sender, target].map(|it| cast(it.words()[3]));
         Self { kind: Self::REQUEST, sender_mac, sender, target_mac: Mac([0; 6]), target }
-    }
-
-    /// The gratuitous ARP that tells a link where `address` now is (RFC 5227).
-    pub fn announcement(address: Addr, mac: Mac) -> Self {
-        Self::request(address, mac, address)
     }
 }
 

@@ -9,10 +9,10 @@ set -euo pipefail
 # Each test waits for the verifier, which is slow under emulation. So these are the ones whose
 # outcome depends most on the kernel.
 AGENT_TESTS=(
-  tables::every_program_is_far_from_the_verifiers_limit
-  tables::requests_and_replies_are_translated
-  tables::icmp_errors
-  tables::tcp_without_a_listener
+  single_packets::every_program_is_far_from_the_verifiers_limit
+  single_packets::requests_and_replies_are_translated
+  single_packets::icmp_errors
+  single_packets::tcp_without_a_listener
   networks::routed_with_offloads
   networks::bridge_without_offloads
   networks::vxlan_with_offloads

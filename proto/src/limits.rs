@@ -8,7 +8,7 @@ pub const ADDRESSES: usize = 8_192;
 pub const LISTENERS: usize = 16_384;
 /// Endpoints in a cluster, counted once for each listener that leads to them.
 pub const ENDPOINTS: usize = 131_072;
-/// Allowed source prefixes in a cluster, counted once for each listener that they guard.
+/// Allowed source prefixes in a cluster, counted once for each listener that they apply to.
 pub const SOURCES: usize = 65_536;
 /// Manual listeners on one agent. They are counted apart, so they never crowd out the cluster's.
 pub const MANUAL_LISTENERS: usize = 1_024;

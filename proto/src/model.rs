@@ -137,10 +137,10 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 /// How flows reach their backends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Forwarding {
-    /// The node that gets a packet rewrites its source and destination.
+    /// Full NAT: the node that gets a packet rewrites its source and destination.
     #[default]
     Nat,
-    /// The backend's node rewrites the destination alone, and replies leave from there.
+    /// Direct server return (DSR): the backend's node rewrites the destination alone, and replies itself.
     Direct,
 }
 
@@ -219,15 +219,6 @@ pub struct Delta {
 }
 
 impl Config {
-    /// The change that turns this configuration into `target`, but for the seed.
-    pub fn delta_to(&self, target: &Self) -> Delta {
-        Delta {
-            addresses: changes(&self.addresses, &target.addresses),
-            listeners: changes(&self.listeners, &target.listeners),
-            cluster: (self.cluster != target.cluster).then(|| target.cluster.clone()),
-        }
-    }
-
     /// Makes the change.
     pub fn apply(&mut self, delta: Delta) {
         patch(&mut self.addresses, delta.addresses);
@@ -252,16 +243,8 @@ impl Delta {
     }
 }
 
-fn changes<K: Ord + Copy, V: PartialEq + Clone>(
-    from: &BTreeMap<K, V>,
-    to: &BTreeMap<K, V>,
-) -> BTreeMap<K, Option<V>> {
-    let removed = from.keys().filter(|key| !to.contains_key(key)).map(|key| (*key, None));
-    let changed = to.iter().filter(|(key, value)| from.get(key) != Some(value));
-    removed.chain(changed.map(|(key, value)| (*key, Some(value.clone())))).collect()
-}
-
-fn patch<K: Ord, V>(map: &mut BTreeMap<K, V>, changes: BTreeMap<K, Option<V>>) {
+/// Makes changes to a map, of which `None` removes an entry.
+pub fn patch<K: Ord, V>(map: &mut BTreeMap<K, V>, changes: BTreeMap<K, Option<V>>) {
     for (key, change) in changes {
         match change {
             Some(value) => map.insert(key, value),

@@ -99,7 +99,9 @@ fn a_renewed_authority_is_used_without_a_restart() {
 fn deltas_follow_a_snapshot_and_a_bad_update_changes_nothing() {
     let lab = Lab::new(Shape::Routed, &[]);
     let [first, second] = [0, 1].map(|pod| lab.agent.config(to(0, &[&lab.pods[pod]])));
-    let delta = || Content::Delta((&first.delta_to(&second)).into());
+    let listeners = v1::Snapshot::from(&second).listeners;
+    let delta =
+        || Content::Delta(v1::Delta { listeners: listeners.clone(), ..v1::Delta::default() });
     let reached = || lab.network.client.ask(Tcp, V4.vip(0, PORT)).unwrap().name;
     lab.agent.block_on(async || {
         let mut leader = Leader::of(&lab.agent, 1).await;

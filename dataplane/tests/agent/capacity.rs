@@ -9,7 +9,7 @@ use blixt_lab::{
 };
 use blixt_proto::model::Protocol::{self, Tcp, Udp};
 
-use crate::setup::{Lab, PORT, TARGET, frontends, strangers, to};
+use crate::setup::{Lab, PORT, TARGET, absent_clients, frontends, to};
 
 fn a_flood_harms_no_established_flow_and_no_other_gateway(protocol: Protocol) {
     let lab = Lab::new(Shape::Routed, &["--max-flows", "3000"]);
@@ -24,8 +24,9 @@ fn a_flood_harms_no_established_flow_and_no_other_gateway(protocol: Protocol) {
         frontends(0).chain(frontends(1)).flat_map(|it| [it; 20]).map(establish).collect();
 
     let mac = lab.network.nodes[0].mac("eth0");
-    let flood: Vec<_> =
-        strangers(40_000).map(|from| frame(mac, protocol, from, V4.vip(0, PORT), b"")).collect();
+    let flood: Vec<_> = absent_clients(40_000)
+        .map(|from| frame(mac, protocol, from, V4.vip(0, PORT), b""))
+        .collect();
     for burst in flood.chunks(2000) {
         client.wire("eth0").send(burst);
         for (protocol, address) in frontends(1) {
@@ -103,7 +104,7 @@ fn holds(flows: u32, backends: u16) {
     lab.agent.serve([listener].into_iter().chain(to(1, &[&lab.pods[0]])));
     lab.on_uplink(|uplink| {
         let mut request = Vec::new();
-        for client in strangers(flows) {
+        for client in absent_clients(flows) {
             if client.port() == 1000 {
                 request = uplink.frame(Udp, client, V4.vip(0, PORT));
                 request[40..42].fill(0);

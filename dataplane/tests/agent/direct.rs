@@ -17,23 +17,23 @@ use blixt_proto::{
 use nix::sys::signal::Signal;
 
 use crate::{
-    fleet::Fleet,
+    cluster::Cluster,
     networks::exercise,
-    setup::{PORT, TARGET, error_kind, frontends, strangers, under_load},
+    setup::{PORT, TARGET, absent_clients, error_kind, frontends, under_load},
 };
 
 /// Two nodes, of which the first owns the addresses. Address 0 leads to its pod, and 1 to the other.
-fn serving() -> Fleet<2> {
-    let fleet = Fleet::new(Shape::Routed);
-    fleet.serve_from(
+fn serving() -> Cluster<2> {
+    let cluster = Cluster::new(Shape::Routed);
+    cluster.serve_from(
         0,
-        [0, 1].map(|pod| fleet.to(Direct, pod, &[&fleet.pods[usize::from(pod)]])).concat(),
+        [0, 1].map(|pod| cluster.to(Direct, pod, &[&cluster.pods[usize::from(pod)]])).concat(),
     );
-    fleet
+    cluster
 }
 
 fn explain(
-    fleet: &Fleet<2>,
+    cluster: &Cluster<2>,
     protocol: Protocol,
     client: SocketAddr,
     address: SocketAddr,
@@ -42,21 +42,21 @@ fn explain(
         frontend: Some(Frontend { address, protocol }.into()),
         client: client.to_string(),
     };
-    fleet.agents[0].debug(async |debug| debug.explain(request).await).unwrap().into_inner()
+    cluster.agents[0].debug(async |debug| debug.explain(request).await).unwrap().into_inner()
 }
 
 fn outside_clients_are_seen_and_the_rest_fall_back(shape: Shape, has_offloads: bool) {
-    let fleet = Fleet::<2>::new(shape);
+    let cluster = Cluster::<2>::new(shape);
     let ([owner, other], client, far) =
-        (&fleet.network.nodes, &fleet.network.client, &fleet.network.far);
-    let backends: [&Host; 5] = [&fleet.pods[0], &fleet.pods[1], owner, other, far];
+        (&cluster.network.nodes, &cluster.network.client, &cluster.network.far);
+    let backends: [&Host; 5] = [&cluster.pods[0], &cluster.pods[1], owner, other, far];
     let _servers = [owner.serve(TARGET), other.serve(TARGET), far.serve(TARGET)];
-    fleet.serve_from(
+    cluster.serve_from(
         0,
-        backends.iter().zip(0..).flat_map(|(backend, vip)| fleet.to(Direct, vip, &[backend])),
+        backends.iter().zip(0..).flat_map(|(backend, vip)| cluster.to(Direct, vip, &[backend])),
     );
 
-    let clients: [&Host; 6] = [client, far, owner, other, &fleet.pods[0], &fleet.pods[1]];
+    let clients: [&Host; 6] = [client, far, owner, other, &cluster.pods[0], &cluster.pods[1]];
     if !has_offloads {
         for host in clients {
             host.disable_offloads("eth0");
@@ -101,36 +101,36 @@ fn redirected_with_offloads() {
 
 #[test]
 fn replies_leave_from_the_backends_node_and_no_mtu_is_lost() {
-    let fleet = serving();
+    let cluster = serving();
     // Nothing from the address may leave the owner.
-    fleet.network.switch.sh(
+    cluster.network.switch.sh(
         "nft 'table bridge owner { chain in { type filter hook prerouting priority 0;
            iifname node1 ip saddr 10.99.0.201 drop; iifname node1 ip6 saddr fd00:99::201 meta l4proto { tcp, udp } drop; }; }'",
     );
     for (protocol, address) in frontends(1) {
-        let connection = fleet.network.far.connect(protocol, address).unwrap();
+        let connection = cluster.network.far.connect(protocol, address).unwrap();
         connection.echo(if address.is_ipv4() { 1472 } else { 1452 }).unwrap();
     }
     let refused = Family::V4.vip(1, PORT);
-    let stray = fleet.network.far.connect(Tcp, refused).unwrap();
+    let stray = cluster.network.far.connect(Tcp, refused).unwrap();
     // A reset from the backend's node must reach the client too.
-    fleet.agents[1].configure(&fleet.config(fleet.to(Direct, 1, &[]))).unwrap();
+    cluster.agents[1].configure(&cluster.config(cluster.to(Direct, 1, &[]))).unwrap();
     assert_eq!(error_kind(stray.ask()), ErrorKind::ConnectionReset);
-    assert_eq!(error_kind(fleet.network.far.connect(Tcp, refused)), ErrorKind::ConnectionRefused);
+    assert_eq!(error_kind(cluster.network.far.connect(Tcp, refused)), ErrorKind::ConnectionRefused);
 }
 
 #[test]
 fn a_nodes_rules_for_its_pods_see_the_client() {
-    let fleet = serving();
-    for node in &fleet.network.nodes {
+    let cluster = serving();
+    for node in &cluster.network.nodes {
         node.sh("nft add rule inet node forward ip saddr 10.98.0.100 reject
              nft add rule inet node forward ip6 saddr fd00:98::100 reject");
     }
     for (protocol, address) in frontends(0).chain(frontends(1)) {
-        fleet.network.client.ask(protocol, address).unwrap();
+        cluster.network.client.ask(protocol, address).unwrap();
         // The node's own ICMP error comes from the address that the client knows.
         assert_eq!(
-            error_kind(fleet.network.far.ask(protocol, address)),
+            error_kind(cluster.network.far.ask(protocol, address)),
             ErrorKind::ConnectionRefused
         );
     }
@@ -138,14 +138,14 @@ fn a_nodes_rules_for_its_pods_see_the_client() {
 
 #[test]
 fn path_mtu_discovery_reaches_the_backend() {
-    let fleet = serving();
-    fleet.network.router.sh("ip route replace 10.98.0.0/24 dev far mtu lock 1300
+    let cluster = serving();
+    cluster.network.router.sh("ip route replace 10.98.0.0/24 dev far mtu lock 1300
          ip route add fd00:98::100 dev far mtu lock 1300");
-    for (pod, vip) in fleet.pods.iter().zip(0..) {
+    for (pod, vip) in cluster.pods.iter().zip(0..) {
         for family in Family::BOTH {
-            fleet.network.far.connect(Tcp, family.vip(vip, PORT)).unwrap().echo(1 << 20).unwrap();
+            cluster.network.far.connect(Tcp, family.vip(vip, PORT)).unwrap().echo(1 << 20).unwrap();
             assert!(
-                pod.sh(&format!("ip route get {}", fleet.network.far.ip(family)))
+                pod.sh(&format!("ip route get {}", cluster.network.far.ip(family)))
                     .contains("mtu 1300")
             );
         }
@@ -154,10 +154,11 @@ fn path_mtu_discovery_reaches_the_backend() {
 
 #[test]
 fn one_client_port_reaches_one_pod_through_two_listeners() {
-    let fleet = Fleet::<2>::new(Shape::Routed);
-    fleet.serve_from(0, [0, 1].map(|vip| fleet.to(Direct, vip, &[&fleet.pods[1]])).concat());
-    let connect =
-        |(protocol, address)| fleet.network.client.connect_from(40_000, protocol, address).unwrap();
+    let cluster = Cluster::<2>::new(Shape::Routed);
+    cluster.serve_from(0, [0, 1].map(|vip| cluster.to(Direct, vip, &[&cluster.pods[1]])).concat());
+    let connect = |(protocol, address)| {
+        cluster.network.client.connect_from(40_000, protocol, address).unwrap()
+    };
     for (first, second) in frontends(0).map(connect).zip(frontends(1).map(connect)) {
         let [kept, moved, again] = [&first, &second, &first].map(|it| it.ask().unwrap().peer);
         assert_eq!(
@@ -170,18 +171,18 @@ fn one_client_port_reaches_one_pod_through_two_listeners() {
 
 #[test]
 fn changing_the_mode_and_restarting_agents_leave_flows_alone() {
-    let mut fleet = serving();
-    let client = fleet.network.client.clone();
-    let serve = |fleet: &Fleet<2>, mode| {
-        fleet.serve(
-            [0, 1].map(|vip| fleet.to(mode, vip, &[&fleet.pods[usize::from(vip)]])).concat(),
+    let mut cluster = serving();
+    let client = cluster.network.client.clone();
+    let serve = |cluster: &Cluster<2>, mode| {
+        cluster.serve(
+            [0, 1].map(|vip| cluster.to(mode, vip, &[&cluster.pods[usize::from(vip)]])).concat(),
         );
     };
     for mode in [Nat, Direct] {
         under_load(&client, &[0, 1], true, |next_round| {
-            serve(&fleet, mode);
+            serve(&cluster, mode);
             next_round();
-            for agent in &mut fleet.agents {
+            for agent in &mut cluster.agents {
                 agent.stop(Signal::SIGKILL);
                 next_round();
                 agent.restart(&[]);
@@ -195,23 +196,23 @@ fn changing_the_mode_and_restarting_agents_leave_flows_alone() {
 
 #[test]
 fn flows_stay_with_a_draining_endpoint_and_end_with_a_removed_one() {
-    let fleet = serving();
+    let cluster = serving();
     let connections: Vec<Connection> = frontends(1)
-        .map(|(protocol, to)| fleet.network.far.connect(protocol, to).unwrap())
+        .map(|(protocol, to)| cluster.network.far.connect(protocol, to).unwrap())
         .collect();
     let assert_reach = |pod: usize| {
         for connection in &connections {
-            assert_eq!(connection.ask().unwrap().name, fleet.pods[pod].name);
+            assert_eq!(connection.ask().unwrap().name, cluster.pods[pod].name);
         }
     };
     assert_reach(1);
-    let mut listeners = fleet.to(Direct, 1, &[&fleet.pods[0], &fleet.pods[1]]);
+    let mut listeners = cluster.to(Direct, 1, &[&cluster.pods[0], &cluster.pods[1]]);
     for listener in &mut listeners {
         listener.groups[0].endpoints[1].draining = true;
     }
-    fleet.serve(listeners);
+    cluster.serve(listeners);
     assert_reach(1);
-    fleet.serve(fleet.to(Direct, 1, &[&fleet.pods[0]]));
+    cluster.serve(cluster.to(Direct, 1, &[&cluster.pods[0]]));
     for (connection, (protocol, _)) in connections.iter().zip(frontends(1)) {
         match protocol {
             Tcp => assert_eq!(error_kind(connection.reply()), ErrorKind::ConnectionReset),
@@ -221,28 +222,30 @@ fn flows_stay_with_a_draining_endpoint_and_end_with_a_removed_one() {
 }
 
 #[test]
-fn nodes_that_disagree_on_the_table_still_serve_the_flow() {
-    let fleet = serving();
+fn nodes_that_disagree_on_the_backends_still_serve_the_flow() {
+    let cluster = serving();
     // Each now believes that the backend is on the other.
-    fleet.agents[1]
+    cluster.agents[1]
         .configure(
-            &fleet.config([0, 1].map(|vip| fleet.to(Direct, vip, &[&fleet.pods[0]])).concat()),
+            &cluster
+                .config([0, 1].map(|vip| cluster.to(Direct, vip, &[&cluster.pods[0]])).concat()),
         )
         .unwrap();
     for (protocol, address) in frontends(1) {
-        assert_eq!(fleet.network.far.ask(protocol, address).unwrap().name, fleet.pods[0].name);
+        assert_eq!(cluster.network.far.ask(protocol, address).unwrap().name, cluster.pods[0].name);
     }
-    assert!(fleet.agents.iter().all(|agent| agent.status().drops["hop_limit"] == 0));
+    assert!(cluster.agents.iter().all(|agent| agent.status().drops["hop_limit"] == 0));
 }
 
 #[test]
 fn a_flood_harms_no_established_flow_and_no_other_gateway() {
-    let fleet = serving();
-    let (client, mac) = (&fleet.network.client, fleet.network.nodes[0].mac("eth0"));
+    let cluster = serving();
+    let (client, mac) = (&cluster.network.client, cluster.network.nodes[0].mac("eth0"));
     // Its answers go to a network that the router does not know, and must not come back as errors.
-    fleet.network.router.sh("ip route add blackhole 10.97.0.0/16");
-    let flood: Vec<_> =
-        strangers(30_000).map(|from| frame(mac, Udp, from, Family::V4.vip(1, PORT), b"")).collect();
+    cluster.network.router.sh("ip route add blackhole 10.97.0.0/16");
+    let flood: Vec<_> = absent_clients(30_000)
+        .map(|from| frame(mac, Udp, from, Family::V4.vip(1, PORT), b""))
+        .collect();
     let established = client.connect(Udp, Family::V4.vip(1, PORT)).unwrap();
     let first = [(); 2].map(|()| established.ask().unwrap());
     for burst in flood.chunks(200) {
@@ -253,29 +256,29 @@ fn a_flood_harms_no_established_flow_and_no_other_gateway() {
     wait_until("the backend has caught up", || {
         established.ask().is_ok_and(|reply| reply == first[0])
     });
-    assert!(fleet.agents[1].status().drops["share_full"] > 0);
-    assert!(fleet.agents.iter().all(|agent| agent.status().drops["table_full"] == 0));
+    assert!(cluster.agents[1].status().drops["share_full"] > 0);
+    assert!(cluster.agents.iter().all(|agent| agent.status().drops["table_full"] == 0));
 }
 
 #[test]
 fn explain_says_how_a_flow_goes_and_why_it_falls_back() {
-    let fleet = Fleet::<2>::new(Shape::Routed);
-    let (client, far) = (&fleet.network.client, &fleet.network.far);
+    let cluster = Cluster::<2>::new(Shape::Routed);
+    let (client, far) = (&cluster.network.client, &cluster.network.far);
     let _server = far.serve(TARGET);
-    let backends = [&fleet.pods[0], &fleet.pods[1], far];
-    fleet.serve_from(
+    let backends = [&cluster.pods[0], &cluster.pods[1], far];
+    cluster.serve_from(
         0,
-        backends.iter().zip(0..).flat_map(|(backend, vip)| fleet.to(Direct, vip, &[backend])),
+        backends.iter().zip(0..).flat_map(|(backend, vip)| cluster.to(Direct, vip, &[backend])),
     );
     for (from, vip, forwarding, fallback) in [
         (client, 0, "direct", ""),
         (client, 1, "handed", ""),
         (client, 2, "nat", "The endpoint is on no node that runs an agent."),
-        (&fleet.pods[0], 1, "nat", "The client is inside the cluster."),
+        (&cluster.pods[0], 1, "nat", "The client is inside the cluster."),
     ] {
         for (protocol, address) in frontends(vip) {
             let family = if address.is_ipv4() { Family::V4 } else { Family::V6 };
-            let explained = explain(&fleet, protocol, from.at(family, 9000), address);
+            let explained = explain(&cluster, protocol, from.at(family, 9000), address);
             assert_eq!(
                 (&*explained.forwarding, &*explained.fallback, &*explained.owner),
                 (forwarding, fallback, "node1")

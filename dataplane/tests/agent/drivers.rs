@@ -8,7 +8,7 @@ use blixt_proto::model::{Forwarding::Direct, Protocol::Tcp};
 use nix::sys::signal::Signal;
 
 use crate::{
-    fleet::Fleet,
+    cluster::Cluster,
     setup::{Lab, PORT, TARGET, frontends, start_agent, to},
 };
 
@@ -56,7 +56,7 @@ fn nat_flows_are_forwarded_in_the_driver() {
 }
 
 #[test]
-fn frames_are_redirected_to_another_card_while_that_takes_them() {
+fn frames_are_redirected_to_another_nic_while_that_takes_them() {
     let network = Network::new(Shape::Routed);
     let (client, node) = (&network.client, &network.nodes[0]);
     let addresses = ["10.97.0.2", "fd00:97::2"].map(|it| it.parse().unwrap());
@@ -76,10 +76,10 @@ fn frames_are_redirected_to_another_card_while_that_takes_them() {
 }
 
 #[test]
-fn direct_flows_are_handed_on_in_the_driver() {
-    let fleet = Fleet::<2>::new(Shape::Routed);
-    fleet.serve_from(0, fleet.to(Direct, 1, &[&fleet.pods[1]]));
-    let (client, owner) = (&fleet.network.client, &fleet.network.nodes[0]);
+fn direct_flows_are_redirected_to_a_peer_in_the_driver() {
+    let cluster = Cluster::<2>::new(Shape::Routed);
+    cluster.serve_from(0, cluster.to(Direct, 1, &[&cluster.pods[1]]));
+    let (client, owner) = (&cluster.network.client, &cluster.network.nodes[0]);
     assert_eq!(frames_per_round_trip(client, owner, 1), [[1, 0]; 4]);
 }
 
@@ -135,16 +135,16 @@ fn another_xdp_program_is_left_in_place() {
     let mut lab = Lab::serving();
     let node = &lab.network.nodes[0];
     let attached = || node.sh("ip link show eth0 | grep -o 'prog/xdp id [0-9]*' || true");
-    // To an agent with other pins, the program of a stopped one is a stranger's.
+    // To an agent with other pins, the program of a stopped one is a foreign one.
     lab.agent.stop(Signal::SIGKILL);
-    let strangers = attached();
+    let foreign = attached();
     let agent = Agent::start_on(node, &[], true);
     assert_eq!(reason(&agent, "eth0"), "it has another XDP program");
-    assert_eq!(attached(), strangers);
+    assert_eq!(attached(), foreign);
 
     drop(lab.agent);
     wait_until("the agent takes the free place", || reason(&agent, "eth0").is_empty());
-    assert!(![strangers, String::new()].contains(&attached()));
+    assert!(![foreign, String::new()].contains(&attached()));
 }
 
 #[test]

@@ -32,27 +32,27 @@ use nix::sys::signal::{Signal, kill};
 use prost::Message;
 
 use crate::{
-    fleet::{Fleet, addresses, assert_owners_stay, await_neighbour, fail, open, serving},
+    cluster::{Cluster, addresses, assert_owners_stay, await_neighbour, fail, open, serving},
     setup::{PORT, TARGET, error_kind, frontends, stop_for_a_minute},
 };
 
 fn direct_flows_outlive_their_owner(scales_up: bool) {
-    let fleet = serving::<3>(Direct);
-    let flows = open(&fleet.network.far, 100);
-    let more = fleet.network.nodes.each_ref().map(blixt_lab::net::Node::pod);
+    let cluster = serving::<3>(Direct);
+    let flows = open(&cluster.network.far, 100);
+    let more = cluster.network.nodes.each_ref().map(blixt_lab::net::Node::pod);
     let _servers = more.each_ref().map(|pod| pod.serve(TARGET));
     if scales_up {
-        fleet.serve(fleet.to(Direct, 0, &fleet.pods.iter().chain(&more).collect::<Vec<_>>()));
+        cluster.serve(cluster.to(Direct, 0, &cluster.pods.iter().chain(&more).collect::<Vec<_>>()));
     }
-    fail(&fleet, &fleet.network.router, scales_up);
+    fail(&cluster, &cluster.network.router, scales_up);
     let living: Vec<_> =
-        flows.iter().filter(|(first, _)| first.name != fleet.pods[0].name).collect();
+        flows.iter().filter(|(first, _)| first.name != cluster.pods[0].name).collect();
     assert!(living.len() > 200);
     for (first, connection) in living {
         assert_eq!(connection.ask().unwrap(), *first);
     }
     // The dead node's pods are still endpoints, as no control plane has said otherwise.
-    open(&fleet.network.far, 20);
+    open(&cluster.network.far, 20);
 }
 
 #[test]
@@ -67,23 +67,23 @@ fn direct_flows_from_before_a_scale_up_outlive_an_owner_that_loses_its_link() {
 
 #[test]
 fn nat_flows_are_reset_and_new_ones_avoid_the_dead_node() {
-    let fleet = serving::<3>(Nat);
-    let flows = open(&fleet.network.client, 10);
-    fail(&fleet, &fleet.network.client, false);
+    let cluster = serving::<3>(Nat);
+    let flows = open(&cluster.network.client, 10);
+    fail(&cluster, &cluster.network.client, false);
     for ((_, connection), (protocol, _)) in flows.iter().zip(frontends(0).flat_map(|it| [it; 10])) {
         match protocol {
             Tcp => assert_eq!(error_kind(connection.ask()), ErrorKind::ConnectionReset),
-            Udp => assert_ne!(connection.ask().unwrap().name, fleet.pods[0].name),
+            Udp => assert_ne!(connection.ask().unwrap().name, cluster.pods[0].name),
         }
     }
-    open(&fleet.network.client, 20);
+    open(&cluster.network.client, 20);
 }
 
 #[test]
 fn a_restart_a_stall_or_a_busy_cpu_moves_nothing() {
-    let mut fleet = serving::<2>(Nat);
-    let other_announces = |fleet: &Fleet<2>| {
-        let status = fleet.agents[1].status();
+    let mut cluster = serving::<2>(Nat);
+    let other_announces = |cluster: &Cluster<2>| {
+        let status = cluster.agents[1].status();
         if status.addresses.iter().any(|it| !it.announced_on.is_empty()) { vec![1] } else { vec![] }
     };
     let is_busy = AtomicBool::new(true);
@@ -96,57 +96,58 @@ fn a_restart_a_stall_or_a_busy_cpu_moves_nothing() {
                 }
             });
         }
-        kill(fleet.agents[0].pid(), Signal::SIGSTOP).unwrap();
-        assert_owners_stay(|_| other_announces(&fleet), [&[]; 2]);
+        kill(cluster.agents[0].pid(), Signal::SIGSTOP).unwrap();
+        assert_owners_stay(|_| other_announces(&cluster), [&[]; 2]);
         is_busy.store(false, Relaxed);
     });
-    fleet.agents[0].stop(Signal::SIGKILL);
+    cluster.agents[0].stop(Signal::SIGKILL);
     // The other agent starts with no memory, and learns of the claims from the programs alone.
-    fleet.agents[1].stop(Signal::SIGKILL);
-    fleet.agents[1].restart(&[]);
-    assert_owners_stay(|_| other_announces(&fleet), [&[]; 2]);
-    fleet.agents[0].restart(&[]);
-    fleet.settle();
-    assert_eq!(addresses().map(|ip| fleet.announcers(ip)), [[0], [0]]);
+    cluster.agents[1].stop(Signal::SIGKILL);
+    cluster.agents[1].restart(&[]);
+    assert_owners_stay(|_| other_announces(&cluster), [&[]; 2]);
+    cluster.agents[0].restart(&[]);
+    cluster.settle();
+    assert_eq!(addresses().map(|ip| cluster.announcers(ip)), [[0], [0]]);
 }
 
 #[test]
 fn the_claims_of_a_node_without_an_agent_lapse() {
-    let mut fleet = serving::<2>(Direct);
-    let flows = open(&fleet.network.client, 10);
-    stop_for_a_minute(&mut fleet.agents[0]);
+    let mut cluster = serving::<2>(Direct);
+    let flows = open(&cluster.network.client, 10);
+    stop_for_a_minute(&mut cluster.agents[0]);
     for ip in addresses() {
-        await_neighbour(&fleet, &fleet.network.client, ip, 1);
+        await_neighbour(&cluster, &cluster.network.client, ip, 1);
     }
-    fleet.agents[0].restart(&[]);
-    fleet.settle();
-    assert_eq!(addresses().map(|ip| fleet.announcers(ip)), [[1], [1]]);
+    cluster.agents[0].restart(&[]);
+    cluster.settle();
+    assert_eq!(addresses().map(|ip| cluster.announcers(ip)), [[1], [1]]);
     for (first, connection) in flows {
         assert_eq!(connection.ask().unwrap(), first, "the first node still forwards");
     }
 }
 
 fn a_node_that_returns_takes_no_live_address<const NODES: usize>(loses_carrier: bool) {
-    let fleet = serving::<NODES>(Nat);
-    let client = &fleet.network.client;
+    let cluster = serving::<NODES>(Nat);
+    let client = &cluster.network.client;
     open(client, 1);
-    let heirs = fail(&fleet, client, loses_carrier).map(|heir| [heir]);
+    let successors = fail(&cluster, client, loses_carrier).map(|successor| [successor]);
     let flows = open(client, 5);
-    fleet.mend(0);
-    fleet.settle();
-    assert_owners_stay(|ip| fleet.announcers(ip), [&heirs[0], &heirs[1]]);
+    cluster.reconnect(0);
+    cluster.settle();
+    assert_owners_stay(|ip| cluster.announcers(ip), [&successors[0], &successors[1]]);
 
     // Now a node that owns nothing is cut off, and for all it knows is the last one alive.
-    fleet.cut(0, loses_carrier);
+    cluster.cut(0, loses_carrier);
     wait_until("it has noticed", || {
-        let status = fleet.agents[0].status();
+        let status = cluster.agents[0].status();
         status.peers.iter().all(|peer| peer.state == "down")
             && status.addresses.iter().all(|it| it.announced_on.is_empty() == loses_carrier)
     });
-    fleet.mend(0);
-    fleet.settle();
-    assert_owners_stay(|ip| fleet.announcers(ip), [&heirs[0], &heirs[1]]);
-    for (first, connection) in flows.iter().filter(|(first, _)| first.name != fleet.pods[0].name) {
+    cluster.reconnect(0);
+    cluster.settle();
+    assert_owners_stay(|ip| cluster.announcers(ip), [&successors[0], &successors[1]]);
+    for (first, connection) in flows.iter().filter(|(first, _)| first.name != cluster.pods[0].name)
+    {
         assert_eq!(connection.ask().unwrap(), *first);
     }
 }
@@ -168,34 +169,34 @@ fn after_a_partition_of_two_nodes_the_one_that_served_remains() {
 
 #[test]
 fn a_bystander_that_is_cut_off_takes_no_live_address() {
-    let fleet = serving::<3>(Nat);
+    let cluster = serving::<3>(Nat);
     for bystander in [1, 2] {
-        fleet.cut(bystander, false);
+        cluster.cut(bystander, false);
         wait_until("it claims", || {
-            addresses().iter().all(|ip| fleet.announcers(*ip).contains(&bystander))
+            addresses().iter().all(|ip| cluster.announcers(*ip).contains(&bystander))
         });
-        fleet.mend(bystander);
-        fleet.settle();
-        assert_eq!(addresses().map(|ip| fleet.announcers(ip)), [[0], [0]]);
+        cluster.reconnect(bystander);
+        cluster.settle();
+        assert_eq!(addresses().map(|ip| cluster.announcers(ip)), [[0], [0]]);
     }
 }
 
 #[test]
 fn a_handover_under_load_loses_no_flow() {
-    let fleet = serving::<2>(Nat);
-    let mut config = fleet.config(fleet.to(Nat, 0, &fleet.pods.each_ref()));
+    let cluster = serving::<2>(Nat);
+    let mut config = cluster.config(cluster.to(Nat, 0, &cluster.pods.each_ref()));
     config.cluster.peers.get_mut("node1").unwrap().excluded = true;
     let (address, mut connections) = (Family::V4.vip(0, PORT), Vec::new());
     thread::scope(|scope| {
-        let handover = scope.spawn(|| fleet.configure(&config));
+        let handover = scope.spawn(|| cluster.configure(&config));
         while connections.len() < 400
-            && !(handover.is_finished() && fleet.announcers(address.ip()) == [1])
+            && !(handover.is_finished() && cluster.announcers(address.ip()) == [1])
         {
-            let connection = fleet.network.client.connect(Tcp, address).unwrap();
+            let connection = cluster.network.client.connect(Tcp, address).unwrap();
             connections.push((connection.ask().unwrap(), connection));
         }
     });
-    await_neighbour(&fleet, &fleet.network.client, address.ip(), 1);
+    await_neighbour(&cluster, &cluster.network.client, address.ip(), 1);
     for (first, connection) in connections {
         assert_eq!(connection.ask().unwrap(), first);
     }
@@ -203,64 +204,64 @@ fn a_handover_under_load_loses_no_flow() {
 
 #[test]
 fn addresses_spread_and_a_node_that_joins_takes_none() {
-    let fleet = Fleet::<3>::new(Shape::Routed);
-    let listeners = |vips: std::ops::Range<u8>| vips.flat_map(|vip| fleet.to(Nat, vip, &[]));
-    let mut two = fleet.config(listeners(0..10));
+    let cluster = Cluster::<3>::new(Shape::Routed);
+    let listeners = |vips: std::ops::Range<u8>| vips.flat_map(|vip| cluster.to(Nat, vip, &[]));
+    let mut two = cluster.config(listeners(0..10));
     two.cluster.peers.remove("node3");
     let owners = |node: usize| {
-        fleet.agents[node].status().addresses.into_iter().map(|it| it.owner).collect::<Vec<_>>()
+        cluster.agents[node].status().addresses.into_iter().map(|it| it.owner).collect::<Vec<_>>()
     };
-    for agent in &fleet.agents[..2] {
+    for agent in &cluster.agents[..2] {
         agent.configure(&two).unwrap();
     }
     wait_until("the two agree", || owners(0) == owners(1) && !owners(0).contains(&String::new()));
     let before = owners(0);
-    fleet.serve(listeners(0..10));
+    cluster.serve(listeners(0..10));
     assert_eq!(owners(2), before);
-    fleet.serve(listeners(0..30));
+    cluster.serve(listeners(0..30));
     assert_eq!(owners(0).into_iter().collect::<BTreeSet<_>>().len(), 3);
 }
 
 #[test]
 fn a_node_that_is_no_peer_announces_nothing_even_if_no_other_can() {
-    let fleet = serving::<2>(Nat);
-    let mut config = fleet.config(fleet.to(Nat, 0, &fleet.pods.each_ref()));
+    let cluster = serving::<2>(Nat);
+    let mut config = cluster.config(cluster.to(Nat, 0, &cluster.pods.each_ref()));
     let first = config.cluster.peers.remove("node1").unwrap();
-    fleet.configure(&config);
+    cluster.configure(&config);
     for ip in addresses() {
-        wait_until("the peer alone announces", || fleet.announcers(ip) == [1]);
+        wait_until("the peer alone announces", || cluster.announcers(ip) == [1]);
     }
     config.cluster.peers = [("silent".into(), first)].into();
-    for agent in &fleet.agents {
+    for agent in &cluster.agents {
         agent.configure(&config).unwrap();
     }
     for ip in addresses() {
-        wait_until("neither announces", || fleet.announcers(ip).is_empty());
+        wait_until("neither announces", || cluster.announcers(ip).is_empty());
     }
 }
 
 #[test]
 fn an_excluded_node_hands_over_with_all_its_flows_unless_it_is_the_last() {
-    let fleet = serving::<2>(Nat);
-    let flows = open(&fleet.network.far, 10);
-    let mut config = fleet.config(fleet.to(Nat, 0, &fleet.pods.each_ref()));
+    let cluster = serving::<2>(Nat);
+    let flows = open(&cluster.network.far, 10);
+    let mut config = cluster.config(cluster.to(Nat, 0, &cluster.pods.each_ref()));
     config.cluster.peers.get_mut("node1").unwrap().excluded = true;
-    fleet.configure(&config);
+    cluster.configure(&config);
     for ip in addresses() {
-        wait_until("the other node alone announces", || fleet.announcers(ip) == [1]);
-        await_neighbour(&fleet, &fleet.network.router, ip, 1);
+        wait_until("the other node alone announces", || cluster.announcers(ip) == [1]);
+        await_neighbour(&cluster, &cluster.network.router, ip, 1);
     }
     for (first, connection) in flows {
         assert_eq!(connection.ask().unwrap(), first);
     }
-    fleet.cut(1, true);
-    assert_eq!(addresses().map(|ip| fleet.await_heir(ip, 1)), [0, 0]);
+    cluster.cut(1, true);
+    assert_eq!(addresses().map(|ip| cluster.await_successor(ip, 1)), [0, 0]);
 }
 
 #[test]
 fn forged_messages_from_another_host_move_nothing() {
-    let fleet = serving::<2>(Nat);
-    let (client, [owner, other]) = (&fleet.network.client, &fleet.network.nodes);
+    let cluster = serving::<2>(Nat);
+    let (client, [owner, other]) = (&cluster.network.client, &cluster.network.nodes);
     let socket = client.run(|| UdpSocket::bind(client.at(Family::V4, PROBE_PORT))).unwrap();
     socket.set_read_timeout(Some(Duration::from_millis(300))).unwrap();
     let message = |kind, requester: &Host, responder: &Host, key: [u8; 16]| {
@@ -284,13 +285,13 @@ fn forged_messages_from_another_host_move_nothing() {
             for key in [[8; 16], [7; 16]] {
                 socket.send_to(&message(Probe::REPLY, other, owner, key), prober.trim()).unwrap();
             }
-            fleet.announcers(ip)
+            cluster.announcers(ip)
         },
         [&[0]; 2],
     );
-    assert!(!fleet.agents[1].log().contains(" announcing address=10.99.0.200"));
+    assert!(!cluster.agents[1].log().contains(" announcing address=10.99.0.200"));
 
-    let refusal = fleet.agents[1].block_on(async || {
+    let refusal = cluster.agents[1].block_on(async || {
         let mut handover =
             HandoverClient::connect(format!("http://{}", owner.at(Family::V4, HEALTH_PORT)))
                 .await
@@ -303,8 +304,8 @@ fn forged_messages_from_another_host_move_nothing() {
 
 #[test]
 fn a_captured_request_for_flows_is_answered_only_from_a_peers_address() {
-    let fleet = serving::<2>(Nat);
-    let [owner, other] = &fleet.network.nodes;
+    let cluster = serving::<2>(Nat);
+    let [owner, other] = &cluster.network.nodes;
     let message =
         v1::FlowsWanted { node: node_id(&owner.name), ..Default::default() }.encode_to_vec();
     let word = |chunk: &[u8]| chunk.iter().fold(0, |word, byte| word << 8 | u64::from(*byte));
@@ -322,5 +323,5 @@ fn a_captured_request_for_flows_is_answered_only_from_a_peers_address() {
         })
     };
     assert_eq!(ask_from(other), Ok(()));
-    assert_eq!(ask_from(&fleet.network.client), Err(tonic::Code::Unauthenticated));
+    assert_eq!(ask_from(&cluster.network.client), Err(tonic::Code::Unauthenticated));
 }

@@ -12,7 +12,7 @@ use blixt_proto::model::{Forwarding::Direct, Protocol::Tcp};
 use nix::sys::signal::{Signal, kill};
 
 use crate::{
-    fleet::{Fleet, WAYS},
+    cluster::{CASES, Cluster},
     networks::exercise,
     setup::{Lab, TARGET, error_kind, frontends, mac_text, start_agent, to, under_load},
     test_run::programs,
@@ -35,16 +35,16 @@ fn an_uplink_may_be_a_bridge() {
              ip route add fd00:244:{other}::/48 via fd00:99::1{other}"
         ));
     }
-    let fleet = Fleet::on(network, |network, node, pod| start_agent(network, node, pod, &[]));
-    fleet.serve_from(0, fleet.each_way());
-    for ((mode, pod), vip) in WAYS.into_iter().zip(0..) {
+    let cluster = Cluster::on(network, |network, node, pod| start_agent(network, node, pod, &[]));
+    cluster.serve_from(0, cluster.each_case());
+    for ((mode, pod), vip) in CASES.into_iter().zip(0..) {
         for (protocol, address) in frontends(vip) {
             let case = format!("{mode:?} by {protocol} {address}");
-            let connection = fleet.network.far.connect(protocol, address).expect(&case);
+            let connection = cluster.network.far.connect(protocol, address).expect(&case);
             let reply = exercise(&connection, protocol, Shape::Routed).expect(&case);
             assert_eq!(
                 (&reply.name, reply.peer == connection.address()),
-                (&fleet.pods[pod].name, mode == Direct)
+                (&cluster.pods[pod].name, mode == Direct)
             );
         }
     }
@@ -104,16 +104,16 @@ fn a_link_that_is_overtaken_comes_first_again_and_loses_nothing() {
         chain.iter().map(|it| it.name_as_str().unwrap().to_owned()).collect::<Vec<_>>()
     };
     // On a device that is no port, this one does nothing.
-    let stranger = programs(&lab).into_iter().find(|it| it.name() == b"blixt_port").unwrap();
-    let mut stranger = SchedClassifier::from_program_info(stranger, "stranger".into()).unwrap();
+    let foreign = programs(&lab).into_iter().find(|it| it.name() == b"blixt_port").unwrap();
+    let mut foreign = SchedClassifier::from_program_info(foreign, "stranger".into()).unwrap();
     under_load(&lab.network.client, &[0, 1], true, |next_round| {
         for _ in 0..3 {
             let first = TcAttachOptions::TcxOrder(LinkOrder::first());
             let link =
-                node.run(|| stranger.attach_with_options("eth0", TcAttachType::Ingress, first));
+                node.run(|| foreign.attach_with_options("eth0", TcAttachType::Ingress, first));
             wait_until("it is first", || chain() == ["blixt_uplink", "blixt_port"]);
             next_round();
-            stranger.detach(link.unwrap()).unwrap();
+            foreign.detach(link.unwrap()).unwrap();
         }
     });
 }

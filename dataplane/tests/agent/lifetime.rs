@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use blixt_dataplane::kernel::{self, Maps};
+use blixt_dataplane::bpf::{self, Maps};
 use blixt_ebpf::{
     Tick,
     flow::{Flow, State},
@@ -23,7 +23,7 @@ use blixt_proto::model::{
 use etherparse::{IpFragOffset, IpNumber, Ipv6FragmentHeader, NetHeaders, TcpHeader};
 
 use crate::{
-    fleet::{Fleet, fail, open, serving},
+    cluster::{Cluster, fail, open, serving},
     setup::{Lab, PORT, TARGET, error_kind, frontends, maps_of, start_agent, to},
     test_run::Parsed,
 };
@@ -43,10 +43,10 @@ fn hurry<const NODES: usize>(network: &Network<NODES>, seconds: u32) {
 
 #[test]
 fn forged_segments_end_no_connection() {
-    let fleet = Fleet::<2>::new(Shape::Routed);
-    fleet.serve_from(0, fleet.each_way());
-    hurry(&fleet.network, 3);
-    let (client, maps) = (&fleet.network.client, fleet.agents.each_ref().map(maps_of));
+    let cluster = Cluster::<2>::new(Shape::Routed);
+    cluster.serve_from(0, cluster.each_case());
+    hurry(&cluster.network, 3);
+    let (client, maps) = (&cluster.network.client, cluster.agents.each_ref().map(maps_of));
     let forgeries: [fn(&mut TcpHeader); 2] =
         [|it| it.rst = true, |it| (it.fin, it.ack) = (true, true)];
     for (vip, family) in (0..4).zip(Family::BOTH.into_iter().cycle()) {
@@ -54,7 +54,7 @@ fn forged_segments_end_no_connection() {
         let first = connection.ask().unwrap();
         let records = || maps.iter().filter_map(|maps| flow_of(maps, &connection));
         let syn = frame(
-            fleet.network.nodes[0].mac("eth0"),
+            cluster.network.nodes[0].mac("eth0"),
             Tcp,
             connection.address(),
             family.vip(vip, PORT),
@@ -95,36 +95,36 @@ fn a_backend_that_speaks_after_conntracks_timeout_is_heard() {
     let network = Network::<2>::build(Shape::Routed);
     // An agent that runs already would learn of it only after the pause that it has begun.
     hurry(&network, SECONDS);
-    let fleet = Fleet::on(network, |network, node, pod| start_agent(network, node, pod, &[]));
-    let mut listeners = fleet.each_way();
+    let cluster = Cluster::on(network, |network, node, pod| start_agent(network, node, pod, &[]));
+    let mut listeners = cluster.each_case();
     listeners.retain(|it| it.frontend.protocol == Udp);
     let mut servers = Vec::new();
     for (listener, port) in listeners.iter_mut().zip(TARGET + 1..) {
         let endpoint = &mut listener.groups[0].endpoints[0];
         endpoint.address.set_port(port);
-        let pod = &fleet.pods[usize::from(endpoint.node == "node2")];
+        let pod = &cluster.pods[usize::from(endpoint.node == "node2")];
         let server = pod.run(|| UdpSocket::bind(endpoint.address)).unwrap();
         server.set_read_timeout(Some(TIMEOUT)).unwrap();
         servers.push((listener.frontend.address, server));
     }
-    fleet.serve_from(0, listeners);
+    cluster.serve_from(0, listeners);
 
-    let neighbour = fleet.network.nodes[0].pod();
+    let neighbour = cluster.network.nodes[0].pod();
     let query = |(client, (address, server)): (&Host, &(SocketAddr, UdpSocket))| {
         let connection = client.connect(Udp, *address).unwrap();
         connection.question().unwrap();
         (connection, server.try_clone().unwrap(), server.recv_from(&mut [0]).unwrap().1)
     };
-    let clients = [&fleet.network.far, &neighbour].into_iter();
+    let clients = [&cluster.network.far, &neighbour].into_iter();
     let queries: Vec<_> =
         clients.flat_map(|it| servers.iter().map(move |to| (it, to))).map(query).collect();
-    let maps = maps_of(&fleet.agents[0]);
+    let maps = maps_of(&cluster.agents[0]);
     wait_until("they have been silent for twice that long", || {
         maps.flows
             .entries()
             .unwrap()
             .iter()
-            .all(|(_, it)| it.idle_ticks(kernel::now()) > 2 * SECONDS * Tick::PER_SECOND)
+            .all(|(_, it)| it.idle_ticks(bpf::now()) > 2 * SECONDS * Tick::PER_SECOND)
     });
     for (connection, server, peer) in queries {
         server.send_to(b"late 10.0.0.1:1\n", peer).unwrap();
@@ -147,42 +147,43 @@ fn a_pods_first_datagram_waits_for_the_next_hop_to_be_found() {
 
 #[test]
 fn flows_leave_a_dead_node() {
-    let fleet = Fleet::<3>::new(Shape::Routed);
-    let to =
-        |backends: &[&Host]| [fleet.to(Nat, 0, backends), fleet.to(Direct, 1, backends)].concat();
-    fleet.serve_from(0, to(&[&fleet.pods[2]]));
+    let cluster = Cluster::<3>::new(Shape::Routed);
+    let to = |backends: &[&Host]| {
+        [cluster.to(Nat, 0, backends), cluster.to(Direct, 1, backends)].concat()
+    };
+    cluster.serve_from(0, to(&[&cluster.pods[2]]));
     let connect = |(protocol, address)| {
-        let connection = fleet.network.client.connect(protocol, address).unwrap();
+        let connection = cluster.network.client.connect(protocol, address).unwrap();
         connection.ask().and_then(|_| connection.ask()).unwrap();
         (protocol, connection)
     };
     let connections: Vec<_> = frontends(0).chain(frontends(1)).map(connect).collect();
-    fleet.serve(to(&[&fleet.pods[1], &fleet.pods[2]]));
-    let (maps, node) = (maps_of(&fleet.agents[0]), blixt_dataplane::plan::node_id("node3"));
+    cluster.serve(to(&[&cluster.pods[1], &cluster.pods[2]]));
+    let (maps, node) = (maps_of(&cluster.agents[0]), blixt_dataplane::plan::node_id("node3"));
 
-    fleet.cut(2, false);
-    // The node that a Direct flow is handed to chooses its backend for itself.
-    for maps in fleet.agents[..2].iter().map(maps_of) {
+    cluster.cut(2, false);
+    // The node that a Direct flow is redirected to chooses its backend for itself.
+    for maps in cluster.agents[..2].iter().map(maps_of) {
         wait_until("it is unreachable", || {
             maps.peers.get(&node).unwrap().unwrap().is(Peer::UNREACHABLE)
                 && maps.any_peer_down.get(&0).unwrap() == Some(1)
         });
     }
     for (_, connection) in connections.iter().filter(|(protocol, _)| *protocol == Udp) {
-        assert_eq!(connection.ask().unwrap().name, fleet.pods[1].name);
+        assert_eq!(connection.ask().unwrap().name, cluster.pods[1].name);
     }
-    fleet.mend(2);
-    fleet.settle();
+    cluster.reconnect(2);
+    cluster.settle();
     let tcp = || connections.iter().filter(|(protocol, _)| *protocol == Tcp).map(|(_, it)| it);
     for connection in tcp() {
         assert_eq!(
             connection.ask().unwrap().name,
-            fleet.pods[2].name,
+            cluster.pods[2].name,
             "TCP outlives a short outage"
         );
     }
 
-    fleet.cut(2, false);
+    cluster.cut(2, false);
     wait_until("it is dead", || maps.peers.get(&node).unwrap().unwrap().is(Peer::DEAD));
     for connection in tcp() {
         assert_eq!(error_kind(connection.reply()), ErrorKind::ConnectionReset);
@@ -191,35 +192,35 @@ fn flows_leave_a_dead_node() {
 
 #[test]
 fn a_node_that_is_cut_off_resets_none_of_its_own_clients() {
-    let fleet = Fleet::<2>::new(Shape::Routed);
-    fleet.serve_from(1, fleet.to(Nat, 0, &[&fleet.pods[1]]));
-    let connection = fleet.pods[0].connect(Tcp, Family::V4.vip(0, PORT)).unwrap();
+    let cluster = Cluster::<2>::new(Shape::Routed);
+    cluster.serve_from(1, cluster.to(Nat, 0, &[&cluster.pods[1]]));
+    let connection = cluster.pods[0].connect(Tcp, Family::V4.vip(0, PORT)).unwrap();
     let first = connection.ask().unwrap();
-    let (other, node) = (maps_of(&fleet.agents[1]), blixt_dataplane::plan::node_id("node1"));
-    fleet.cut(0, false);
+    let (other, node) = (maps_of(&cluster.agents[1]), blixt_dataplane::plan::node_id("node1"));
+    cluster.cut(0, false);
     wait_until("the other takes it for dead", || {
         other.peers.get(&node).unwrap().unwrap().is(Peer::DEAD)
     });
     connection.socket.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
     assert_eq!(error_kind(connection.ask()), ErrorKind::WouldBlock);
-    fleet.mend(0);
+    cluster.reconnect(0);
     connection.socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     assert_eq!(connection.reply().unwrap(), first);
 }
 
 #[test]
 fn a_client_that_only_reads_is_reset_when_the_owner_dies() {
-    let fleet = serving::<3>(Nat);
-    let connect = |family: Family| fleet.network.far.connect(Tcp, family.vip(0, PORT)).unwrap();
+    let cluster = serving::<3>(Nat);
+    let connect = |family: Family| cluster.network.far.connect(Tcp, family.vip(0, PORT)).unwrap();
     let connections: Vec<_> = Family::BOTH.into_iter().cycle().take(12).map(connect).collect();
     let lists = || {
         let count =
-            fleet.network.nodes[0].sh("nstat -asz TcpPassiveOpens | awk '/Tcp/ { print $2 }'");
+            cluster.network.nodes[0].sh("nstat -asz TcpPassiveOpens | awk '/Tcp/ { print $2 }'");
         count.trim().parse::<u32>().unwrap()
     };
     let before = lists();
     wait_until("the standby has listed them", || lists() >= before + 2);
-    fleet.cut(0, false);
+    cluster.cut(0, false);
     for connection in connections {
         connection.socket.set_read_timeout(Some(3 * TIMEOUT)).unwrap();
         assert_eq!(error_kind(connection.reply()), ErrorKind::ConnectionReset);
@@ -229,17 +230,17 @@ fn a_client_that_only_reads_is_reset_when_the_owner_dies() {
 #[test]
 fn a_former_owner_forgets_connections_that_closed_while_it_was_away_and_keeps_the_others() {
     for mode in [Nat, Direct] {
-        let fleet = serving::<2>(mode);
-        hurry(&fleet.network, 3);
-        let (client, maps) = (&fleet.network.client, maps_of(&fleet.agents[0]));
+        let cluster = serving::<2>(mode);
+        hurry(&cluster.network, 3);
+        let (client, maps) = (&cluster.network.client, maps_of(&cluster.agents[0]));
         let (closed, kept) = (open(client, 4), open(client, 4));
-        fail(&fleet, client, false);
+        fail(&cluster, client, false);
         let gone: Vec<_> = closed.iter().map(|(_, it)| it.address()).take(8).collect();
         drop(closed);
         wait_until("they have closed", || {
             client.sh("ss -Htn state fin-wait-1").is_empty() || mode == Direct
         });
-        fleet.mend(0);
+        cluster.reconnect(0);
         wait_until("their entries are closed or gone", || {
             let mut flows = maps.flows.entries().unwrap().into_iter();
             flows.all(|(it, flow)| {
@@ -285,9 +286,9 @@ fn fragments(whole: &[u8], id: u16) -> [Vec<u8>; 3] {
 #[test]
 fn fragments_arrive_in_any_order() {
     const ORDERS: [[usize; 3]; 5] = [[0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]];
-    let fleet = Fleet::<2>::new(Shape::Routed);
-    fleet.serve_from(0, fleet.each_way());
-    let (client, [owner, other]) = (&fleet.network.client, &fleet.network.nodes);
+    let cluster = Cluster::<2>::new(Shape::Routed);
+    cluster.serve_from(0, cluster.each_case());
+    let (client, [owner, other]) = (&cluster.network.client, &cluster.network.nodes);
     let (payload, mut ids): (Vec<u8>, _) = ((64..=254).cycle().take(2500).collect(), 1..);
     let mut send = |host: &Host, from, to, order: [usize; 3]| {
         let whole = frame(owner.mac("eth0"), Udp, from, to, &payload);
@@ -307,7 +308,7 @@ fn fragments_arrive_in_any_order() {
             assert_arrives(&connection);
             if vip == 1 {
                 let peer = connection.ask().unwrap().peer;
-                send(other, fleet.pods[1].at(family, TARGET), peer, order);
+                send(other, cluster.pods[1].at(family, TARGET), peer, order);
                 assert_arrives(&connection);
             }
         }

@@ -9,19 +9,19 @@ use blixt_lab::{
 use blixt_proto::model::Protocol::Udp;
 
 use crate::{
-    fleet::Fleet,
+    cluster::Cluster,
     setup::{Lab, PORT, error_kind, frontends},
 };
 
 #[test]
 fn a_policy_that_denies_all_holds_for_every_client_in_both_modes() {
     for shape in [Shape::Routed, Shape::Bridge, Shape::Redirected] {
-        let fleet = Fleet::<2>::new(shape);
-        let ([owner, other], neighbour) = (&fleet.network.nodes, fleet.network.nodes[0].pod());
-        let listeners = fleet.each_way();
-        fleet.serve_from(0, listeners);
+        let cluster = Cluster::<2>::new(shape);
+        let ([owner, other], neighbour) = (&cluster.network.nodes, cluster.network.nodes[0].pod());
+        let listeners = cluster.each_case();
+        cluster.serve_from(0, listeners);
         let clients: [&Host; 5] =
-            [&fleet.network.client, &fleet.network.far, owner, other, &neighbour];
+            [&cluster.network.client, &cluster.network.far, owner, other, &neighbour];
         let outcomes = || {
             let cases =
                 clients.iter().flat_map(|it| (0..4).flat_map(frontends).map(move |to| (it, to)));
@@ -37,7 +37,7 @@ fn a_policy_that_denies_all_holds_for_every_client_in_both_modes() {
         assert_eq!(outcomes().iter().find(|it| it.0.is_err()), None, "{shape:?}");
 
         // As Calico does, it marks what a pod may send, and lets marked packets pass.
-        for (node, pod) in fleet.network.nodes.iter().zip(&fleet.pods) {
+        for (node, pod) in cluster.network.nodes.iter().zip(&cluster.pods) {
             let [v4, v6] = Family::BOTH.map(|family| pod.ip(family));
             node.sh(&format!(
                 "sysctl -qw net.ipv4.icmp_ratelimit=0 net.ipv4.icmp_ratemask=0 net.ipv6.icmp.ratemask=

@@ -4,22 +4,22 @@
 
 mod api;
 mod capacity;
+mod cluster;
 mod direct;
+mod endpoint_changes;
 mod failover;
-mod fleet;
+mod fast_path;
 mod hooks;
 mod lifetime;
 mod local_pods;
-mod moments;
+mod network_changes;
 mod networks;
 mod ownership;
 mod packets;
 mod policy;
 mod restarts;
 mod setup;
-mod short_way;
-mod surroundings;
-mod tables;
+mod single_packets;
 mod test_run;
 mod tuples;
 

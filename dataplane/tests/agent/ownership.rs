@@ -17,7 +17,7 @@ use blixt_proto::{
 };
 
 use crate::{
-    fleet::{Fleet, addresses, assert_owners_stay, await_neighbour, open, serving},
+    cluster::{Cluster, addresses, assert_owners_stay, await_neighbour, open, serving},
     setup::{Lab, PORT, frontends, mac_text, maps_of, stop_for_a_minute, to},
 };
 
@@ -38,35 +38,35 @@ fn block_probes<const NODES: usize>(network: &Network<NODES>, direction: &str) {
 
 /// Waits until each address has one owner, checks that it stays so, and returns the owners.
 #[track_caller]
-fn sole_owners<const NODES: usize>(fleet: &Fleet<NODES>) -> [Vec<usize>; 2] {
-    let owners = || addresses().map(|ip| fleet.announcers(ip));
+fn sole_owners<const NODES: usize>(cluster: &Cluster<NODES>) -> [Vec<usize>; 2] {
+    let owners = || addresses().map(|ip| cluster.announcers(ip));
     wait_until("each has one owner", || owners().iter().all(|it| it.len() == 1));
     let owners = owners();
-    assert_owners_stay(|ip| fleet.announcers(ip), [&owners[0], &owners[1]]);
+    assert_owners_stay(|ip| cluster.announcers(ip), [&owners[0], &owners[1]]);
     owners
 }
 
 #[test]
 fn an_address_that_another_host_has_is_taken_only_when_that_gives_it_up() {
-    let fleet = Fleet::<2>::new(Shape::Routed);
-    let config = fleet.config(fleet.to(Nat, 0, &[&fleet.pods[0]]));
+    let cluster = Cluster::<2>::new(Shape::Routed);
+    let config = cluster.config(cluster.to(Nat, 0, &[&cluster.pods[0]]));
     // The last two are as keepalived on a node would be.
-    let holders: [&blixt_lab::net::Host; 3] =
-        [&fleet.network.router, &fleet.network.nodes[0], &fleet.network.nodes[1]];
-    for holder in holders {
-        holder.sh(ADD);
-        for agent in &fleet.agents {
+    let hosts: [&blixt_lab::net::Host; 3] =
+        [&cluster.network.router, &cluster.network.nodes[0], &cluster.network.nodes[1]];
+    for host in hosts {
+        host.sh(ADD);
+        for agent in &cluster.agents {
             agent.configure(&config).unwrap();
         }
-        let mac = mac_text(holder, "eth0");
-        wait_until("both name it", || fleet.agents.iter().all(|it| conflicts(it) == [&*mac; 2]));
-        assert!(fleet.agents.iter().all(|agent| {
+        let mac = mac_text(host, "eth0");
+        wait_until("both name it", || cluster.agents.iter().all(|it| conflicts(it) == [&*mac; 2]));
+        assert!(cluster.agents.iter().all(|agent| {
             agent.log().matches(" announcing address").count()
                 == agent.log().matches("no longer announcing").count() * 2
         }));
         let _server =
-            blixt_lab::net::Host::new("holder", (**holder).clone(), addresses()).serve(PORT);
-        for client in [&fleet.network.client, &fleet.network.nodes[0], &fleet.pods[1]] {
+            blixt_lab::net::Host::new("holder", (**host).clone(), addresses()).serve(PORT);
+        for client in [&cluster.network.client, &cluster.network.nodes[0], &cluster.pods[1]] {
             client.sh("ip neigh flush all");
             for (protocol, address) in frontends(0) {
                 assert_eq!(
@@ -77,12 +77,12 @@ fn an_address_that_another_host_has_is_taken_only_when_that_gives_it_up() {
                 );
             }
         }
-        holder.sh(REMOVE);
+        host.sh(REMOVE);
         wait_until("a node takes it", || {
-            addresses().iter().all(|ip| fleet.announcers(*ip).len() == 1)
+            addresses().iter().all(|ip| cluster.announcers(*ip).len() == 1)
         });
-        wait_until("none names it", || fleet.agents.iter().all(|it| conflicts(it) == [""; 2]));
-        fleet.serve([]);
+        wait_until("none names it", || cluster.agents.iter().all(|it| conflicts(it) == [""; 2]));
+        cluster.serve([]);
     }
 }
 
@@ -116,39 +116,41 @@ fn a_manual_listener_does_not_take_another_hosts_address() {
 
 #[test]
 fn with_probes_blocked_one_node_answers_and_another_takes_over_from_it() {
-    let fleet = Fleet::<3>::new(Shape::Routed);
-    block_probes(&fleet.network, "");
-    let config = fleet.config(fleet.to(Nat, 0, &fleet.pods.each_ref()));
-    for agent in &fleet.agents {
+    let cluster = Cluster::<3>::new(Shape::Routed);
+    block_probes(&cluster.network, "");
+    let config = cluster.config(cluster.to(Nat, 0, &cluster.pods.each_ref()));
+    for agent in &cluster.agents {
         agent.configure(&config).unwrap();
     }
-    let [owner, _] = sole_owners(&fleet);
-    open(&fleet.network.client, 5);
+    let [owner, _] = sole_owners(&cluster);
+    open(&cluster.network.client, 5);
     wait_until("each node says so", || {
-        fleet.agents.iter().all(|it| it.status().peers.iter().all(|peer| peer.blocked))
+        cluster.agents.iter().all(|it| it.status().peers.iter().all(|peer| peer.blocked))
     });
-    assert!(fleet.agents.iter().all(|agent| conflicts(agent) == [""; 2]));
+    assert!(cluster.agents.iter().all(|agent| conflicts(agent) == [""; 2]));
 
-    fleet.cut(owner[0], false);
-    fleet.await_heir(addresses()[0], owner[0]);
-    fleet.mend(owner[0]);
-    sole_owners(&fleet);
+    cluster.cut(owner[0], false);
+    cluster.await_successor(addresses()[0], owner[0]);
+    cluster.reconnect(owner[0]);
+    sole_owners(&cluster);
 }
 
 #[test]
 fn blocking_probes_later_moves_nothing_and_cuts_no_flow() {
     for direction in ["", "oifname node1", "iifname node1"] {
-        let fleet = serving::<2>(Direct);
-        let flows = open(&fleet.network.client, 5);
+        let cluster = serving::<2>(Direct);
+        let flows = open(&cluster.network.client, 5);
         for (_, connection) in &flows {
             connection.ask().unwrap();
         }
-        block_probes(&fleet.network, direction);
-        wait_until("a node says so", || fleet.agents.iter().any(|it| it.status().peers[0].blocked));
-        assert_eq!(addresses().map(|ip| fleet.announcers(ip)), [[0], [0]]);
+        block_probes(&cluster.network, direction);
+        wait_until("a node says so", || {
+            cluster.agents.iter().any(|it| it.status().peers[0].blocked)
+        });
+        assert_eq!(addresses().map(|ip| cluster.announcers(ip)), [[0], [0]]);
         assert!(
-            !fleet.agents[1].log().contains(" announcing address")
-                || fleet.agents[1].log().contains("no longer")
+            !cluster.agents[1].log().contains(" announcing address")
+                || cluster.agents[1].log().contains("no longer")
         );
         for (first, connection) in flows {
             assert_eq!(connection.ask().unwrap(), first);
@@ -158,16 +160,16 @@ fn blocking_probes_later_moves_nothing_and_cuts_no_flow() {
 
 #[test]
 fn nodes_with_different_keys_have_one_owner() {
-    let fleet = serving::<2>(Nat);
-    let flows = open(&fleet.network.client, 5);
-    let mut config = fleet.config(fleet.to(Nat, 0, &fleet.pods.each_ref()));
+    let cluster = serving::<2>(Nat);
+    let flows = open(&cluster.network.client, 5);
+    let mut config = cluster.config(cluster.to(Nat, 0, &cluster.pods.each_ref()));
     config.cluster.key = Key([8; 16]);
-    fleet.agents[1].configure(&config).unwrap();
+    cluster.agents[1].configure(&config).unwrap();
     wait_until("they have lost each other", || {
-        fleet.agents.iter().all(|it| it.status().peers[0].state == "down")
+        cluster.agents.iter().all(|it| it.status().peers[0].state == "down")
     });
-    assert_owners_stay(|ip| fleet.announcers(ip), [&[0]; 2]);
-    fleet.configure(&config);
+    assert_owners_stay(|ip| cluster.announcers(ip), [&[0]; 2]);
+    cluster.configure(&config);
     for (first, connection) in flows.iter().take(10) {
         assert_eq!(connection.ask().unwrap(), *first);
     }
@@ -176,24 +178,24 @@ fn nodes_with_different_keys_have_one_owner() {
 #[test]
 fn a_peer_that_cannot_reach_the_owner_hears_of_it_through_a_third_node() {
     for mode in [Nat, Direct] {
-        let fleet = serving::<3>(mode);
-        let mut flows = open(&fleet.network.client, 10);
+        let cluster = serving::<3>(mode);
+        let mut flows = open(&cluster.network.client, 10);
         flows.truncate(20);
         let isolate = |state| {
-            fleet.network.switch.sh(&format!(
+            cluster.network.switch.sh(&format!(
                 "for node in node1 node2; do bridge link set dev $node isolated {state}; done"
             ));
         };
         isolate("on");
         // For longer than it takes to give a dead node's connections up.
         for _ in 0..4 {
-            assert_owners_stay(|ip| fleet.announcers(ip), [&[0]; 2]);
+            assert_owners_stay(|ip| cluster.announcers(ip), [&[0]; 2]);
         }
-        let peer = maps_of(&fleet.agents[0]).peers.get(&blixt_dataplane::plan::node_id("node2"));
+        let peer = maps_of(&cluster.agents[0]).peers.get(&blixt_dataplane::plan::node_id("node2"));
         assert_eq!(peer.unwrap().unwrap().flags, Peer::DOWN | Peer::UNREACHABLE);
-        open(&fleet.network.client, 5);
+        open(&cluster.network.client, 5);
         isolate("off");
-        fleet.settle();
+        cluster.settle();
         for (first, connection) in flows {
             assert_eq!(connection.ask().unwrap(), first);
         }
@@ -213,20 +215,20 @@ fn a_node_without_an_agent_answers_for_as_long_as_no_other_can() {
 
 #[test]
 fn a_machine_that_joins_again_under_a_new_name_stays_a_peer() {
-    let mut fleet = serving::<2>(Direct);
-    let mut config = fleet.config([]);
+    let mut cluster = serving::<2>(Direct);
+    let mut config = cluster.config([]);
     let peer = config.cluster.peers["node2"];
     config.cluster.peers.insert("renamed".into(), peer);
-    fleet.agents[1].stop(nix::sys::signal::Signal::SIGTERM);
-    fleet.agents[1].restart(&["--node-name", "renamed"]);
-    for agent in &fleet.agents {
+    cluster.agents[1].stop(nix::sys::signal::Signal::SIGTERM);
+    cluster.agents[1].restart(&["--node-name", "renamed"]);
+    for agent in &cluster.agents {
         agent.configure(&config).unwrap();
     }
-    wait_until("it is heard", || fleet.agents[0].status().peers[1].state == "up");
+    wait_until("it is heard", || cluster.agents[0].status().peers[1].state == "up");
     config.cluster.peers.remove("node2");
-    fleet.agents[0].configure(&config).unwrap();
-    let mac = blixt_ebpf::Mac(fleet.network.nodes[1].mac("eth0"));
-    let known = maps_of(&fleet.agents[0]).peer_macs.get(&mac).unwrap();
+    cluster.agents[0].configure(&config).unwrap();
+    let mac = blixt_ebpf::Mac(cluster.network.nodes[1].mac("eth0"));
+    let known = maps_of(&cluster.agents[0]).peer_macs.get(&mac).unwrap();
     assert_eq!(known, Some(blixt_dataplane::plan::node_id("renamed")));
 }
 
@@ -252,10 +254,10 @@ fn an_agent_follows_its_node_to_a_new_address() {
 }
 
 #[test]
-fn a_second_card_on_the_owners_link_changes_nothing() {
+fn a_second_nic_on_the_owners_link_changes_nothing() {
     for (mode, subnet) in [(Nat, 99), (Direct, 99), (Nat, 96)] {
-        let fleet = serving::<2>(mode);
-        let ([owner, other], switch) = (&fleet.network.nodes, &fleet.network.switch);
+        let cluster = serving::<2>(mode);
+        let ([owner, other], switch) = (&cluster.network.nodes, &cluster.network.switch);
         switch.sh(&format!(
             "ip link add second up master br0 type veth peer name eth1 netns {}",
             owner.path().display()
@@ -263,18 +265,18 @@ fn a_second_card_on_the_owners_link_changes_nothing() {
         owner.sh(&format!("sysctl -qw net.ipv4.conf.all.rp_filter=2; ip link set eth1 up
              ip addr add 10.{subnet}.0.21/24 dev eth1; ip addr add fd00:{subnet}::21/64 dev eth1 nodad metric 2000"));
         wait_until("it is hooked", || {
-            fleet.agents[0].status().attachments.iter().any(|it| it.device == "eth1")
+            cluster.agents[0].status().attachments.iter().any(|it| it.device == "eth1")
         });
         let mac = mac_text(owner, "eth1");
         // Linux answers ARP for an address on any NIC, and NDP only on the NIC that has it.
         other.sh(&format!("ip neigh replace 10.99.0.11 lladdr {mac} dev eth0"));
-        assert_owners_stay(|ip| fleet.announcers(ip), [&[0]; 2]);
-        let client = &fleet.network.client;
+        assert_owners_stay(|ip| cluster.announcers(ip), [&[0]; 2]);
+        let client = &cluster.network.client;
         for (reply, connection) in open(client, 8) {
             connection.echo(3000).unwrap();
             assert_eq!(reply.peer == connection.address(), mode == Direct);
         }
-        await_neighbour(&fleet, client, addresses()[0], 0);
-        assert_eq!(fleet.agents[1].status().peers[0].state, "up");
+        await_neighbour(&cluster, client, addresses()[0], 0);
+        assert_eq!(cluster.agents[1].status().peers[0].state, "up");
     }
 }

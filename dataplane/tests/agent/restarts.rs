@@ -106,7 +106,7 @@ fn flows_move_to_a_table_of_another_size() {
 }
 
 #[test]
-fn flows_and_counts_from_before_there_were_tickets_carry_on() {
+fn flows_and_counts_from_before_the_route_cache_carry_on() {
     let mut lab = Lab::serving();
     let (client, maps) = (lab.network.client.clone(), lab.maps());
     let connect = |(protocol, address)| client.connect(protocol, address).unwrap();
@@ -114,7 +114,7 @@ fn flows_and_counts_from_before_there_were_tickets_carry_on() {
     let ask = || connections.iter().map(|it| it.ask().unwrap()).collect::<Vec<_>>();
     let first = ask();
 
-    // Such an agent pinned no tallies, and left a node's key where a ticket now goes.
+    // Such an agent pinned no fast path counters, and left a node's key where a cached route now goes.
     let pins = ["TALLIES", "TALLY_SLOTS"]
         .map(|name| lab.agent.pins().join(crate::setup::maps_folder()).join(name));
     lab.agent.stop(Signal::SIGTERM);

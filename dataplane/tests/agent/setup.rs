@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use blixt_dataplane::kernel::Maps;
+use blixt_dataplane::bpf::Maps;
 use blixt_ebpf::config::Settings;
 use blixt_lab::{
     eventually,
@@ -96,7 +96,7 @@ pub(crate) fn maps_of(agent: &Agent) -> Maps {
 pub(crate) fn stop_for_a_minute(agent: &mut Agent) {
     let maps = maps_of(agent);
     agent.stop(Signal::SIGKILL);
-    let claims_until = blixt_dataplane::kernel::now();
+    let claims_until = blixt_dataplane::bpf::now();
     maps.settings.set(&0, &Settings { claims_until, ..maps.current_settings().unwrap() }).unwrap();
 }
 
@@ -125,7 +125,7 @@ pub(crate) fn frontends(vip: u8) -> impl Iterator<Item = (Protocol, SocketAddr)>
 }
 
 /// Clients that do not exist, so that nothing answers a reply.
-pub(crate) fn strangers(count: u32) -> impl Iterator<Item = SocketAddr> {
+pub(crate) fn absent_clients(count: u32) -> impl Iterator<Item = SocketAddr> {
     (0..count).map(|number| {
         (Ipv4Addr::from(0x0a61_0000 + number / 100), 1000 + u16::try_from(number % 100).unwrap())
             .into()

@@ -6,7 +6,7 @@ use std::{
     net::{SocketAddr, UdpSocket},
 };
 
-use blixt_dataplane::kernel::Maps;
+use blixt_dataplane::bpf::Maps;
 use blixt_lab::{
     net::{Connection, Family, Host, Reply, Shape, TIMEOUT, frame, listener},
     wait_until,
@@ -18,8 +18,8 @@ use blixt_proto::model::{
 use nix::sys::signal::Signal;
 
 use crate::{
-    fleet::Fleet,
-    setup::{Lab, PORT, TARGET, error_kind, frontends, kinds, strangers, to},
+    cluster::Cluster,
+    setup::{Lab, PORT, TARGET, absent_clients, error_kind, frontends, kinds, to},
 };
 
 const NODE_PORT: u16 = 30_080;
@@ -154,12 +154,12 @@ fn no_flow_takes_a_port_that_a_socket_listens_on_or_a_tunnel_may_use() {
 
 #[test]
 fn a_client_reaches_a_pod_through_a_direct_gateway_and_at_its_own_address_from_one_port() {
-    let fleet = Fleet::<2>::new(Shape::Routed);
-    let (client, pod) = (&fleet.network.client, &fleet.pods[1]);
+    let cluster = Cluster::<2>::new(Shape::Routed);
+    let (client, pod) = (&cluster.network.client, &cluster.pods[1]);
     client.sh(
         "ip route add 10.244.2.0/24 via 10.99.0.12; ip route add fd00:244:2::/48 via fd00:99::12",
     );
-    fleet.serve_from(0, fleet.to(Direct, 0, &[pod]));
+    cluster.serve_from(0, cluster.to(Direct, 0, &[pod]));
     for (protocol, family) in kinds() {
         let (gateway, own) = (family.vip(0, PORT), pod.at(family, TARGET));
         for (port, order) in [(40_000, [gateway, own]), (40_001, [own, gateway])] {
@@ -174,7 +174,7 @@ fn a_client_reaches_a_pod_through_a_direct_gateway_and_at_its_own_address_from_o
     }
 }
 
-/// Removes every flow as soon as it has closed, as the sweeper does when room is short.
+/// Removes every flow as soon as it has closed, as garbage collection does when room is short.
 fn remove_when_closed(maps: &Maps) {
     for (client, flow) in maps.flows.entries().unwrap() {
         wait_until("it is closed", || {
@@ -186,7 +186,7 @@ fn remove_when_closed(maps: &Maps) {
 }
 
 #[test]
-fn a_port_rests_after_its_flow_is_gone() {
+fn a_port_is_in_time_wait_after_its_flow_is_gone() {
     let lab = Lab::new(Shape::Routed, &["--nat-ports", "2000-2999"]);
     lab.serve_each_pod();
     let (maps, mut ports) = (lab.maps(), BTreeSet::new());
@@ -256,7 +256,7 @@ fn a_remap_goes_when_the_stack_has_forgotten_its_connection() {
 }
 
 #[test]
-fn a_handshake_keeps_its_port_while_others_only_rest() {
+fn a_handshake_keeps_its_port_while_others_are_only_in_time_wait() {
     let lab = Lab::new(Shape::Routed, &["--nat-ports", "2000-2019"]);
     lab.serve_each_pod();
     let (client, address, maps) = (&lab.network.client, Family::V4.vip(1, PORT), lab.maps());
@@ -265,7 +265,7 @@ fn a_handshake_keeps_its_port_while_others_only_rest() {
         remove_when_closed(&maps);
     }
     let mac = lab.network.nodes[0].mac("eth0");
-    let syns: Vec<_> = strangers(12).map(|from| frame(mac, Tcp, from, address, b"")).collect();
+    let syns: Vec<_> = absent_clients(12).map(|from| frame(mac, Tcp, from, address, b"")).collect();
     client.wire("eth0").send(&syns);
     wait_until("none has taken another's port", || maps.flows.entries().unwrap().len() == 12);
 }

@@ -3,7 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 #[expect(dead_code, reason = "the other tests use the rest")]
-mod fleet;
+mod cluster;
 #[expect(dead_code, reason = "the other tests use the rest")]
 mod setup;
 
@@ -24,7 +24,7 @@ use blixt_proto::model::{
 use nix::sys::signal::Signal;
 
 use crate::{
-    fleet::Fleet,
+    cluster::Cluster,
     setup::{error_kind, frontends, maps_folder, under_load},
 };
 
@@ -32,21 +32,21 @@ const XDP: bool = false;
 const VIPS: [u8; 2] = [0, 1];
 
 /// A fleet of released agents, and the new agent's executable.
-fn released(shape: Shape, arguments: &[&str]) -> (Fleet<3>, PathBuf, Config) {
+fn released(shape: Shape, arguments: &[&str]) -> (Cluster<3>, PathBuf, Config) {
     let folder = env::var_os("BLIXT_RELEASED").expect("run `make test-upgrade`");
-    let fleet = Fleet::on(Network::build(shape), |network, node, _| {
+    let cluster = Cluster::on(Network::build(shape), |network, node, _| {
         let mut agent = Agent::new(&network.nodes[node]);
         agent.program = Path::new(&folder).join("blixt-dataplane");
         agent.restart(arguments);
         assert!(agent.pins_from_outside().join("v1").exists());
         agent
     });
-    let pods = fleet.pods.each_ref();
-    let listeners = [fleet.to(Nat, 0, &pods), fleet.to(Direct, 1, &pods)].concat();
-    fleet.serve_from(0, listeners.clone());
+    let pods = cluster.pods.each_ref();
+    let listeners = [cluster.to(Nat, 0, &pods), cluster.to(Direct, 1, &pods)].concat();
+    cluster.serve_from(0, listeners.clone());
     let (config, new) =
-        (fleet.config(listeners), Agent::new(&fleet.network.client).program.clone());
-    (fleet, new, config)
+        (cluster.config(listeners), Agent::new(&cluster.network.client).program.clone());
+    (cluster, new, config)
 }
 
 fn open(client: &Host) -> Vec<(Reply, Connection)> {
@@ -74,14 +74,14 @@ fn upgrade(agent: &mut Agent, program: &Path, arguments: &[&str], config: &Confi
 }
 
 fn no_flow_is_lost(shape: Shape, arguments: &[&str], order: [usize; 3]) {
-    let (mut fleet, new, config) = released(shape, arguments);
-    let clients = [fleet.network.far.clone(), fleet.network.nodes[1].pod()];
+    let (mut cluster, new, config) = released(shape, arguments);
+    let clients = [cluster.network.far.clone(), cluster.network.nodes[1].pod()];
     let mut flows: Vec<_> = clients.iter().flat_map(open).collect();
-    under_load(&fleet.network.client.clone(), &VIPS, true, |next_round| {
+    under_load(&cluster.network.client.clone(), &VIPS, true, |next_round| {
         for node in order {
-            upgrade(&mut fleet.agents[node], &new, arguments, &config);
-            fleet.settle();
-            assert!(config.addresses.keys().all(|ip| fleet.announcers(*ip) == [0]));
+            upgrade(&mut cluster.agents[node], &new, arguments, &config);
+            cluster.settle();
+            assert!(config.addresses.keys().all(|ip| cluster.announcers(*ip) == [0]));
             next_round();
             assert_alive(&flows);
             flows.extend(open(&clients[0]));
@@ -89,14 +89,14 @@ fn no_flow_is_lost(shape: Shape, arguments: &[&str], order: [usize; 3]) {
     });
 
     // Policy now holds for new flows, and the old ones are established.
-    for node in &fleet.network.nodes {
+    for node in &cluster.network.nodes {
         node.sh("nft add rule inet node forward ct state new ip daddr 10.244.0.0/16 tcp dport 8080 reject with tcp reset");
     }
     assert_alive(&flows);
     let (protocol, address) = frontends(0).next().unwrap();
     for _ in 0..20 {
         assert_eq!(
-            error_kind(fleet.network.far.connect(protocol, address)),
+            error_kind(cluster.network.far.connect(protocol, address)),
             ErrorKind::ConnectionRefused
         );
     }
@@ -114,19 +114,19 @@ fn no_flow_is_lost_when_the_owner_goes_last_on_the_older_tc() {
 
 #[test]
 fn old_and_new_agents_hand_addresses_to_each_other() {
-    let (mut fleet, new, config) = released(Shape::Bridge, &[]);
-    let flows = open(&fleet.network.far);
-    upgrade(&mut fleet.agents[1], &new, &[], &config);
+    let (mut cluster, new, config) = released(Shape::Bridge, &[]);
+    let flows = open(&cluster.network.far);
+    upgrade(&mut cluster.agents[1], &new, &[], &config);
     let listeners = || config.listeners.values().map(|it| (**it).clone());
     for owner in [1, 2, 0] {
-        fleet.serve_from(owner, listeners());
+        cluster.serve_from(owner, listeners());
         for ip in config.addresses.keys() {
-            fleet::await_neighbour(&fleet, &fleet.network.router, *ip, owner);
+            cluster::await_neighbour(&cluster, &cluster.network.router, *ip, owner);
         }
         assert_alive(&flows);
     }
-    fleet.cut(0, true);
+    cluster.cut(0, true);
     wait_until("one of the others has each", || {
-        config.addresses.keys().all(|ip| matches!(fleet.announcers(*ip)[..], [1 | 2]))
+        config.addresses.keys().all(|ip| matches!(cluster.announcers(*ip)[..], [1 | 2]))
     });
 }

@@ -2,20 +2,20 @@
 
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod cluster;
 mod direct;
 mod drivers;
+mod endpoint_changes;
 mod failover;
-mod fleet;
+mod fast_path;
 mod lifetime;
 mod local_pods;
-mod moments;
+mod network_changes;
 mod networks;
 mod packets;
 mod policy;
 mod restarts;
 mod setup;
-mod short_way;
-mod surroundings;
 mod test_run;
 mod tuples;
 

@@ -5,7 +5,7 @@ use blixt_lab::net::{Host, Network, Shape};
 use crate::setup::{Lab, make_uplink, unplug};
 
 #[test]
-fn a_vlan_is_an_uplink_whether_the_card_or_the_kernel_tags() {
+fn a_vlan_is_an_uplink_whether_the_nic_or_the_kernel_tags() {
     let lab = Lab::new(|network| {
         let vlan = "ip link set port0 up; ip link add vlan7 link port0 up type vlan id 7";
         unplug(network).sh(vlan);

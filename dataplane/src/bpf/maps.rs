@@ -1,0 +1,151 @@
+//! The agent's handles to the programs' maps.
+
+use std::{io, path::Path};
+
+use blixt_ebpf::{
+    Addr, Mac, RateLimit,
+    choice::{Chunk, ChunkKey},
+    config::{Address, Backend, Frontend, Listener, Settings, Source},
+    counters::{CounterSlot, Counters, FastCounters, Traffic},
+    flow::{Flow, Tuple, Usage},
+    fragment::{Datagram, DatagramPorts},
+    nat::Remap,
+    peer::{Page, Peer},
+    reason::Reason,
+    trace::Trace,
+};
+use blixt_proto::limits;
+
+use super::Map;
+
+/// Prefixes that a node may advertise in `PAGES`.
+pub(crate) const MAX_LINKS: usize = 256;
+/// The most that `TALLIES` takes. Every CPU has a copy, so beyond 30 not every listener gets a slot.
+const FAST_COUNTER_BYTES: usize = 16 << 20;
+
+macro_rules! pinned_maps {
+    ($($name:literal $field:ident: $map:ty,)*) => {
+        /// The pinned maps that the agent uses.
+        #[derive(Debug)]
+        pub struct Maps {
+            $(#[doc = concat!("`", $name, "`.")] pub $field: $map,)*
+        }
+
+        impl Maps {
+            /// Opens the maps pinned in a folder, and checks their layout.
+            pub fn open(dir: &Path) -> anyhow::Result<Self> {
+                Map::<Datagram, DatagramPorts>::open(&dir.join("FRAGMENTS"))?;
+                Map::<u32, RateLimit>::open(&dir.join("ICMP_BUDGET"))?;
+                Ok(Self { $($field: Map::open(&dir.join($name))?,)* })
+            }
+        }
+    };
+}
+
+pinned_maps! {
+    "SETTINGS" settings: Map<u32, Settings>,
+    "ADDRESSES" addresses: Map<Addr, Address>,
+    "LISTENERS" listeners: Map<Frontend, Listener>,
+    "SOURCES" sources: Map<Source, u32>,
+    "CHUNKS" chunks: Map<ChunkKey, Chunk>,
+    "BACKENDS" backends: Map<u64, Backend>,
+    "PEERS" peers: Map<u64, Peer>,
+    "PEER_MACS" peer_macs: Map<Mac, u64>,
+    "ANY_PEER_DOWN" any_peer_down: Map<u32, u32>,
+    "PAGES" pages: Map<u32, Page>,
+    "FLOWS" flows: Map<Tuple, Flow>,
+    "REPLIES" replies: Map<Tuple, Tuple>,
+    "REMAPS" remaps: Map<Tuple, Remap>,
+    "USAGE" usage: Map<Addr, Usage>,
+    "COUNTERS" counters: Map<u64, Counters>,
+    "TALLY_SLOTS" counter_slots: Map<u64, CounterSlot>,
+    "TALLIES" fast_counters: Map<u32, FastCounters>,
+    "DROPS" drops: Map<u32, u64>,
+    "TRACE" trace: Map<u32, Trace>,
+}
+
+impl Maps {
+    /// The sizes that the programs leave open. Twice each limit has room for manual listeners, and
+    /// for old and new entries side by side. Hash maps take memory only as they fill.
+    pub(super) fn sizes(
+        flow_capacity: u32,
+        cpus: usize,
+    ) -> impl Iterator<Item = (&'static str, u32)> {
+        let affordable =
+            FAST_COUNTER_BYTES / cpus / size_of::<FastCounters>() * FastCounters::SLOTS;
+        let listeners = affordable.min(limits::LISTENERS + limits::MANUAL_LISTENERS);
+        [
+            ("ADDRESSES", limits::ADDRESSES + limits::LISTENERS),
+            ("USAGE", limits::ADDRESSES + limits::LISTENERS),
+            ("LISTENERS", limits::LISTENERS),
+            ("COUNTERS", limits::LISTENERS),
+            ("SOURCES", limits::SOURCES),
+            ("CHUNKS", limits::ENDPOINTS),
+            ("BACKENDS", limits::ENDPOINTS),
+            ("PEERS", limits::NODES),
+            ("PEER_MACS", limits::NODES),
+            ("PAGES", (limits::ADDRESSES + MAX_LINKS).div_ceil(Page::ENTRIES)),
+        ]
+        .map(|(name, limit)| (name, 2 * limit))
+        .into_iter()
+        .chain([("TALLY_SLOTS", listeners), ("TALLIES", listeners.div_ceil(FastCounters::SLOTS))])
+        .map(|(name, size)| (name, u32::try_from(size).expect("limits are small")))
+        .chain([("FLOWS", flow_capacity), ("REPLIES", flow_capacity)])
+    }
+
+    /// The one entry of `SETTINGS`.
+    pub fn current_settings(&self) -> io::Result<Settings> {
+        self.settings.get(&0)?.ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    /// A listener's counters, over all CPUs.
+    pub fn counters_of(&self, listener: u64) -> io::Result<Counters> {
+        let mut sum = Counters::default();
+        for cpu in self.counters.get_all(&listener)? {
+            sum.from_clients += cpu.from_clients;
+            sum.from_backends += cpu.from_backends;
+            sum.flows += cpu.flows;
+        }
+        if let Some(CounterSlot { slot, inherited, .. }) = self.counter_slots.get(&listener)? {
+            let [from_clients, from_backends] = self.slot_total(slot)?;
+            sum.from_clients += from_clients - inherited[0];
+            sum.from_backends += from_backends - inherited[1];
+        }
+        Ok(sum)
+    }
+
+    /// All that a slot of `TALLIES` has counted, from clients and from backends.
+    pub(crate) fn slot_total(&self, slot: u16) -> io::Result<[Traffic; 2]> {
+        let (page, line) = FastCounters::place(slot);
+        let mut sum = [Traffic::default(); 2];
+        for cpu in self.fast_counters.get_all(&page)? {
+            sum[0] += cpu.from_clients[line];
+            sum[1] += cpu.from_backends[line];
+        }
+        Ok(sum)
+    }
+
+    /// The packets stopped for a reason, over all CPUs.
+    pub fn drops_for(&self, reason: Reason) -> io::Result<u64> {
+        Ok(self.drops.get_all(&(reason as u32))?.iter().sum())
+    }
+
+    /// The flows of an address, or of the whole node under the unspecified one.
+    pub fn usage_of(&self, address: Addr) -> io::Result<Usage> {
+        Ok(self.usage.get(&address)?.unwrap_or_default())
+    }
+
+    /// Removes a flow, and its entry in `REPLIES` unless another flow has that by now.
+    pub(crate) fn remove_flow(&self, client: &Tuple, flow: &Flow) -> io::Result<()> {
+        let reply = flow.translated.reversed();
+        if self.replies.get(&reply)?.as_ref() == Some(client) {
+            self.replies.remove(&reply)?;
+        }
+        self.flows.remove(client)
+    }
+
+    /// The entries left in `FLOWS`.
+    pub fn free_flows(&self) -> io::Result<i64> {
+        Ok(i64::from(self.flows.capacity()) - i64::from(self.usage_of(Addr::default())?.flows))
+    }
+}

@@ -1,0 +1,178 @@
+//! Garbage collection of the flow table. It removes the flows that are over, counts the others, and
+//! [refreshes](idle) the other records of idle ones.
+
+mod idle;
+mod peers;
+mod remaps;
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    io,
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use blixt_ebpf::{
+    Addr, Tick,
+    config::{Backend, Forwarding},
+    flow::{Flow, State, Tuple, Usage},
+    header::TCP,
+};
+use tokio::sync::{Notify, watch};
+
+use self::idle::Refresher;
+use crate::bpf::{self, Maps};
+
+/// The flows that this node held at the last collection, by their listener's id.
+pub(crate) type FlowCounts = HashMap<u64, u64>;
+
+pub(crate) struct Collector {
+    pub(crate) collect_now: Arc<Notify>,
+    pub(crate) flow_counts: watch::Sender<FlowCounts>,
+    maps: Arc<Maps>,
+    /// The address that the peers know this node by.
+    own: IpAddr,
+}
+
+impl Collector {
+    pub(crate) fn new(maps: &Arc<Maps>, own: IpAddr) -> Self {
+        let (collect_now, flow_counts) = Default::default();
+        Self { collect_now, flow_counts, maps: Arc::clone(maps), own }
+    }
+
+    /// Collects every second while the table is small or room is short, less often as a scan takes
+    /// longer, and soon after `collect_now` is notified.
+    pub(crate) async fn run(self) -> anyhow::Result<Infallible> {
+        let mut refresher = Refresher::new(Arc::clone(&self.maps))?;
+        loop {
+            let (maps, start) = (Arc::clone(&self.maps), Instant::now());
+            let scan = move || (Scan::new(&maps, &mut refresher).and_then(Scan::run), refresher);
+            let outcome;
+            (outcome, refresher) = tokio::task::spawn_blocking(scan).await?;
+            let (counts, was_under_pressure) = outcome?;
+            self.flow_counts.send_replace(counts);
+            peers::send(&self.maps, self.own, std::mem::take(&mut refresher.requests))?;
+
+            let cost = start.elapsed();
+            tokio::time::sleep((cost * 2).min(Duration::from_secs(1))).await;
+            let pause = if was_under_pressure { Duration::ZERO } else { cost * 50 };
+            let pause = pause.clamp(Duration::from_secs(1), refresher.longest_pause());
+            let _ = tokio::time::timeout(pause, self.collect_now.notified()).await;
+        }
+    }
+}
+
+struct Scan<'a> {
+    maps: &'a Maps,
+    refresher: &'a mut Refresher,
+    /// For each address, and under the unspecified one for all.
+    usage: HashMap<Addr, AddressUsage>,
+    /// The backends met so far. One that was gone is asked for again, as it may be back with new flows.
+    backends: HashMap<u64, Backend>,
+    flow_counts: FlowCounts,
+}
+
+struct AddressUsage {
+    /// Whether the address is past half of its limits, so that its reclaimable flows have to go.
+    is_under_pressure: bool,
+    /// What the map said as the scan began.
+    stated: Usage,
+    found: Usage,
+}
+
+impl<'a> Scan<'a> {
+    fn new(maps: &'a Maps, refresher: &'a mut Refresher) -> io::Result<Self> {
+        refresher.begin()?;
+        let free = maps.free_flows()?;
+        let count = |(address, usage): (Addr, Usage)| {
+            let is_under_pressure = !usage.admits(free / 2);
+            (address, AddressUsage { is_under_pressure, stated: usage, found: Usage::default() })
+        };
+        let usage = maps.usage.entries()?.into_iter().map(count).collect();
+        Ok(Self {
+            maps,
+            refresher,
+            usage,
+            backends: HashMap::new(),
+            flow_counts: FlowCounts::new(),
+        })
+    }
+
+    fn run(mut self) -> io::Result<(FlowCounts, bool)> {
+        for page in self.maps.flows.pages() {
+            for (client, flow) in page? {
+                self.visit(&client, &flow)?;
+            }
+        }
+        for (address, count) in self.usage.iter().filter(|(_, it)| it.found != it.stated) {
+            // An address that was removed meanwhile must stay so.
+            if self.maps.usage.get(address)?.is_some_and(|usage| usage != count.found) {
+                self.maps.usage.set(address, &count.found)?;
+            }
+        }
+        self.refresher.finish()?;
+        Ok((self.flow_counts, self.usage.values().any(|count| count.is_under_pressure)))
+    }
+
+    fn visit(&mut self, client: &Tuple, flow: &Flow) -> io::Result<()> {
+        let now = bpf::now();
+        let is_under_pressure =
+            self.usage.get(&client.destination).is_some_and(|count| count.is_under_pressure);
+        let Some(backend) = self.backend(flow.backend)? else {
+            if self.remove(client, flow)? {
+                if client.protocol == TCP && flow.state() == State::Established {
+                    self.refresher.tcp.reset(client, flow);
+                }
+                // Last, as the backend's reset may need to be masqueraded.
+                self.refresher.untrack(flow);
+            }
+            return Ok(());
+        };
+        let is_over = flow.is_expired(now)
+            || is_under_pressure && flow.is_reclaimable(now)
+            || has_lost_its_source(flow, &backend)
+            || self.refresher.is_left_over(client, flow, now);
+        if is_over && self.remove(client, flow)? {
+            self.refresher.untrack(flow);
+            return Ok(());
+        }
+        self.refresher.refresh(client, flow, &backend, now);
+        *self.flow_counts.entry(backend.listener).or_default() += u64::from(!flow.is_redirected());
+        for address in [client.destination, Addr::default()] {
+            if let Some(AddressUsage { found, .. }) = self.usage.get_mut(&address) {
+                found.flows += 1;
+                found.unconfirmed += i32::from(flow.is_unconfirmed());
+            }
+        }
+        Ok(())
+    }
+
+    fn backend(&mut self, key: u64) -> io::Result<Option<Backend>> {
+        if let Some(backend) = self.backends.get(&key) {
+            return Ok(Some(*backend));
+        }
+        let backend = self.maps.backends.get(&key)?;
+        self.backends.extend(backend.map(|backend| (key, backend)));
+        Ok(backend)
+    }
+
+    /// Removes a flow, unless a packet has touched it since it was read.
+    fn remove(&self, client: &Tuple, flow: &Flow) -> io::Result<bool> {
+        if self.maps.flows.get(client)?.as_ref() != Some(flow) {
+            return Ok(false);
+        }
+        self.maps.remove_flow(client, flow).map(|()| true)
+    }
+}
+
+/// Whether a Nat flow goes unanswered, from a source that its backend's path no longer has. That is
+/// so after the node's address has changed. Only one that can start anew is given up.
+fn has_lost_its_source(flow: &Flow, backend: &Backend) -> bool {
+    flow.forwarding == Forwarding::NAT
+        && backend.path.ifindex != 0
+        && flow.translated.source != backend.path.source
+        && (flow.translated.protocol != TCP || flow.state() == State::Opening)
+        && flow.from_client.seen.since(flow.from_backend.seen) > Tick::PER_SECOND
+}

@@ -1,0 +1,178 @@
+//! What the programs would do with a flow: their steps, taken on the same maps with the same code.
+
+use std::{io, net::SocketAddr, num::NonZeroU64};
+
+use blixt_ebpf::{
+    choice::{Choice, ChunkKey, Rehash},
+    config::{Address, Backend, Forwarding, Listener, Source},
+    direct::Arrival,
+    flow::Tuple,
+    reason::Reason,
+};
+use blixt_proto::{
+    Invalid,
+    model::Frontend,
+    v1::{Explanation, Outcome},
+};
+
+use super::names::{self, Names};
+use crate::{bpf, netlink::Route, plan, programmer::Programmer};
+
+pub(super) fn client(text: &str, frontend: Frontend) -> Result<SocketAddr, Invalid> {
+    let malformed = |why: &str| Invalid::Malformed(format!("client {text:?}: {why}"));
+    let client: SocketAddr = text.parse().map_err(|_| malformed("expected an address and port"))?;
+    if client.is_ipv4() != frontend.address.is_ipv4() {
+        return Err(malformed("it is of another family than the frontend"));
+    }
+    Ok(client)
+}
+
+pub(super) fn flow(
+    programmer: &Programmer,
+    frontend: Frontend,
+    client: SocketAddr,
+) -> io::Result<Explanation> {
+    let protocol = plan::protocol_number(frontend.protocol);
+    let tuple = Tuple::new(protocol, plan::split(client), plan::split(frontend.address));
+    let names = Names::of(programmer, Some(frontend));
+    let answer = Explanation {
+        origin: names.origin(),
+        manual: programmer.listeners.get(frontend).is_some_and(|it| it.plan.is_manual()),
+        owner: programmer.owner_of(frontend.address.ip()),
+        ..Explanation::default()
+    };
+    let mut simulation = Simulation { programmer, frontend, tuple, names, answer };
+    let (outcome, detail) = simulation.run()?;
+    Ok(Explanation { outcome: outcome.into(), detail: detail.into(), ..simulation.answer })
+}
+
+/// How the client's packets are taken to come: from the node's own stack if the route to it does
+/// not leave by an uplink, and otherwise by the uplink on the frontend's link.
+fn arrival(programmer: &Programmer, tuple: &Tuple) -> Arrival {
+    let interfaces = &programmer.interfaces;
+    let is_uplink =
+        |index| interfaces.devices.get(&index).is_some_and(|it| interfaces.is_uplink(it));
+    let (is_local, way_back) = match interfaces.netlink.route_to(tuple.source.into()) {
+        Some(Route::Device { ifindex, .. }) if is_uplink(ifindex) => (false, Some(ifindex)),
+        other => (other.is_some(), None),
+    };
+    let on_link = interfaces.uplinks().on_link(tuple.destination.into()).map(|it| it.ifindex);
+    let ifindex = on_link.or(way_back).unwrap_or(0);
+    Arrival { ifindex, is_local, is_from_peer: false, has_return_route: way_back == Some(ifindex) }
+}
+
+/// What becomes of the packet, and why.
+type Verdict = (Outcome, &'static str);
+
+struct Simulation<'a> {
+    programmer: &'a Programmer,
+    frontend: Frontend,
+    tuple: Tuple,
+    names: Names,
+    answer: Explanation,
+}
+
+impl Simulation<'_> {
+    fn run(&mut self) -> io::Result<Verdict> {
+        let (maps, tuple, now) = (&self.programmer.maps, self.tuple, bpf::now());
+        let Some(address) = maps.addresses.get(&tuple.destination)? else {
+            return Ok((Outcome::Passed, "No Gateway or manual listener has this address."));
+        };
+        let Some(listener) = maps.listeners.get(&tuple.frontend())? else {
+            let why = "The address has no listener for this port, and is not Blixt's alone.";
+            let is_shared = address.flags & Address::EXCLUSIVE == 0;
+            return Ok(if is_shared {
+                (Outcome::Passed, why)
+            } else {
+                self.stop(Reason::NoListener)
+            });
+        };
+        if let Some(flow) =
+            maps.flows.get(&tuple)?.filter(|flow| !flow.is_expired(now) && !flow.is_closed())
+            && let Some(backend) = self.backend(flow.backend)?
+        {
+            self.answer.flow = Some(self.names.flow(self.programmer, &tuple, &flow, now));
+            let why = "This node tracks the flow, which keeps its endpoint.";
+            return Ok(self.reach(&backend, flow.forwarding, why));
+        }
+        self.open(&listener)
+    }
+
+    fn open(&mut self, listener: &Listener) -> io::Result<Verdict> {
+        let (maps, tuple) = (&self.programmer.maps, self.tuple);
+        if !tuple.can_open() {
+            return Ok(self.stop(Reason::Malformed));
+        }
+        let source = Source::new(listener.id, tuple.source, 128);
+        if listener.flags & Listener::RESTRICTS_SOURCES != 0 && maps.sources.get(&source)?.is_none()
+        {
+            return Ok(self.stop(Reason::SourceDenied));
+        }
+        let (point, key) = self.choose(listener)?;
+        let Some(backend) = key.map(|key| self.backend(key.get())).transpose()?.flatten() else {
+            self.answer.group = self.names.group_at(point).unwrap_or_default().into();
+            return Ok(self.stop(Reason::NoBackend));
+        };
+        let mut forwarding = Forwarding::NAT;
+        if listener.forwarding == Forwarding::DIRECT {
+            let (is_here, peer) =
+                (backend.is_on(maps.current_settings()?.node), maps.peers.get(&backend.node)?);
+            match arrival(self.programmer, &tuple).forwarding(is_here, peer.as_ref()) {
+                Ok(direct) => forwarding = direct,
+                Err(fallback) => self.answer.fallback = fallback.meaning().into(),
+            }
+        }
+        let shortage = maps.usage_of(tuple.destination)?.shortage(maps.free_flows()?, forwarding);
+        Ok(match shortage {
+            // Redirecting packets to a peer needs no room.
+            Some(shortage) if forwarding != Forwarding::REDIRECTED => self.stop(shortage),
+            _ => self.reach(&backend, forwarding, "A new flow is sent to this endpoint."),
+        })
+    }
+
+    /// The flow's point on the line of groups, and the key of its backend.
+    fn choose(&self, listener: &Listener) -> io::Result<(u32, Option<NonZeroU64>)> {
+        let maps = &self.programmer.maps;
+        let (seed, mut rehash) = (maps.current_settings()?.seed, Rehash::default());
+        let start = |attempt| Choice::for_flow(seed, &self.tuple, listener, attempt);
+        for attempt in 0..Rehash::ATTEMPTS {
+            let mut choice = start(attempt);
+            for index in 0..listener.chunks {
+                let key = ChunkKey { chunk_set: listener.chunk_set, index: index.into() };
+                if !maps.chunks.get(&key)?.is_some_and(|chunk| choice.consider(&chunk)) {
+                    break;
+                }
+            }
+            let backend =
+                choice.winner().map(|key| maps.backends.get(&key.get())).transpose()?.flatten();
+            let node = backend.map(|backend| maps.peers.get(&backend.node)).transpose()?.flatten();
+            if !rehash.offer(attempt, choice.winner(), node.is_some_and(|node| node.is_down())) {
+                break;
+            }
+        }
+        Ok((start(0).point(), rehash.winner()))
+    }
+
+    fn reach(&mut self, backend: &Backend, forwarding: Forwarding, why: &'static str) -> Verdict {
+        if backend.path.ifindex == 0 && forwarding != Forwarding::REDIRECTED {
+            return self.stop(Reason::NoRoute);
+        }
+        self.answer.forwarding = forwarding.name().into();
+        (Outcome::Forwarded, why)
+    }
+
+    fn stop(&mut self, reason: Reason) -> Verdict {
+        self.answer.reason = reason.name().into();
+        (names::outcome(reason, self.tuple.protocol), reason.meaning())
+    }
+
+    /// Looks a backend up, and puts it in the answer.
+    fn backend(&mut self, key: u64) -> io::Result<Option<Backend>> {
+        let Some(backend) = self.programmer.maps.backends.get(&key)? else { return Ok(None) };
+        let share = self.programmer.listeners.shares(self.frontend)?.get(&key).copied();
+        let state = self.names.backend(self.programmer, &backend, share);
+        self.answer.group.clone_from(&state.group);
+        self.answer.backend = Some(state);
+        Ok(Some(backend))
+    }
+}

@@ -1,0 +1,158 @@
+//! The `Handover` service: telling other nodes about the flows that this one holds.
+
+use std::{collections::HashSet, io, net::IpAddr, sync::Arc, time::Duration};
+
+use blixt_ebpf::{
+    Addr,
+    config::Settings,
+    flow::{Flow, Tuple},
+};
+use blixt_proto::v1::{
+    FlowSilences, FlowsWanted, HeldFlow, HeldFlows, IdleFlow, IdleFlows, Signed,
+    handover_server::Handover,
+};
+use prost::Message;
+use tokio::{
+    runtime::Handle,
+    sync::{Semaphore, mpsc},
+    task,
+};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status};
+
+use super::client::{self as rpc, sign};
+use crate::{
+    bpf::{self, Maps},
+    netlink::Conntrack,
+};
+
+/// Scans of the flow table at once.
+static SCANS: Semaphore = Semaphore::const_new(8);
+/// A scan ends if its caller takes nothing for this long.
+const SEND_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Service(pub(crate) Arc<Maps>);
+
+impl Service {
+    /// Reads a request that a peer has signed for this node. A copy that another host sends is refused.
+    fn admit<M: Message + Default>(
+        &self,
+        request: &Request<Signed>,
+        kind: u64,
+        addressee: impl FnOnce(&M) -> u64,
+    ) -> Result<(M, Settings), Status> {
+        let settings = self.0.current_settings()?;
+        // A node that stands alone has no key, and nobody to tell.
+        let message = rpc::verify(&settings.key, kind, request.get_ref())
+            .filter(|message| settings.key.is_set() && addressee(message) == settings.node)
+            .ok_or_else(|| Status::unauthenticated("not signed with the cluster's key"))?;
+        let caller = request.remote_addr().map(|it| it.ip().to_canonical());
+        if self.0.peers.entries()?.iter().any(|(_, it)| Some(IpAddr::from(it.address)) == caller) {
+            Ok((message, settings))
+        } else {
+            Err(Status::unauthenticated("not from a peer's address"))
+        }
+    }
+
+    /// Does `work` for each of the flows in a request, and answers with what it returns.
+    async fn for_each(
+        &self,
+        request: Request<Signed>,
+        kind: u64,
+        work: impl Fn(Tuple, u32) -> io::Result<Option<i64>> + Send + 'static,
+    ) -> Result<Response<Signed>, Status> {
+        let (IdleFlows { nonce, flows, .. }, settings) =
+            self.admit(&request, kind, |it: &IdleFlows| it.node)?;
+        let each = move |IdleFlow { protocol, source, destination, seconds }| {
+            let tuple = rpc::tuple(protocol, source.as_ref(), destination.as_ref());
+            Ok(work(tuple.ok_or_else(|| Status::invalid_argument("a malformed flow"))?, seconds)?)
+        };
+        let all = move || {
+            flows.into_iter().map(each).filter_map(Result::transpose).collect::<Result<_, Status>>()
+        };
+        let silences = task::spawn_blocking(all)
+            .await
+            .map_err(|error| Status::internal(error.to_string()))??;
+        Ok(Response::new(sign(&settings.key, rpc::SILENCES, &FlowSilences { nonce, silences })))
+    }
+}
+
+#[tonic::async_trait]
+impl Handover for Service {
+    type ListHeldFlowsStream = ReceiverStream<Result<Signed, Status>>;
+
+    async fn list_held_flows(
+        &self,
+        request: Request<Signed>,
+    ) -> Result<Response<Self::ListHeldFlowsStream>, Status> {
+        let (wanted, settings) = self.admit(&request, rpc::LIST, |it: &FlowsWanted| it.node)?;
+        let (maps, mut in_use) = (Arc::clone(&self.0), HashSet::new());
+        let decode = |bytes: &Vec<u8>| bytemuck::try_pod_read_unaligned::<Addr>(bytes).ok();
+        for address in wanted.addresses.iter().filter_map(decode) {
+            if maps.usage_of(address)?.flows != 0 {
+                in_use.insert(address);
+            }
+        }
+        let (answers, stream) = mpsc::channel(4);
+        if !in_use.is_empty() {
+            let scan = SCANS
+                .try_acquire()
+                .map_err(|_| Status::unavailable("too many handovers at once"))?;
+            task::spawn_blocking(move || {
+                let _scan = scan;
+                let answer = |page: io::Result<Vec<(Tuple, Flow)>>| {
+                    let is_wanted = |(client, flow): &(Tuple, Flow)| {
+                        in_use.contains(&client.destination)
+                            && flow.hop.ifindex != settings.host_ifindex
+                            && is_held(flow)
+                    };
+                    let flows = (page?.into_iter().filter(is_wanted))
+                        .map(|(client, flow)| encode(&client, &flow))
+                        .filter(|flow| !wanted.only_connections || rpc::is_connection(flow))
+                        .collect();
+                    let held = HeldFlows { nonce: wanted.nonce, node: settings.node, flows };
+                    Ok(sign(&settings.key, rpc::LISTED, &held))
+                };
+                let send = |page| {
+                    Handle::current().block_on(answers.send_timeout(answer(page), SEND_TIMEOUT))
+                };
+                maps.flows.pages().all(|page| send(page).is_ok())
+            });
+        }
+        Ok(Response::new(ReceiverStream::new(stream)))
+    }
+
+    async fn check_flows(&self, request: Request<Signed>) -> Result<Response<Signed>, Status> {
+        let maps = Arc::clone(&self.0);
+        self.for_each(request, rpc::CHECK, move |client, _| {
+            let flow = maps.flows.get(&client)?.filter(is_held);
+            Ok(Some(flow.map_or(-1, |flow| flow.idle_ticks(bpf::now()).into())))
+        })
+        .await
+    }
+
+    async fn extend_conntrack(&self, request: Request<Signed>) -> Result<Response<Signed>, Status> {
+        let conntrack = Conntrack::connect()?;
+        self.for_each(request, rpc::EXTEND, move |tuple, seconds| {
+            conntrack.extend(&tuple, seconds).map(|()| None)
+        })
+        .await
+    }
+}
+
+fn is_held(flow: &Flow) -> bool {
+    !flow.is_redirected() && !flow.is_closed() && !flow.is_expired(bpf::now())
+}
+
+fn encode(client: &Tuple, flow: &Flow) -> HeldFlow {
+    HeldFlow {
+        protocol: client.protocol.into(),
+        client: Some(rpc::encode(client.source, client.source_port)),
+        frontend: Some(rpc::encode(client.destination, client.destination_port)),
+        backend: Some(rpc::encode(flow.translated.destination, flow.translated.destination_port)),
+        sequence: flow.from_client.sequence,
+        acknowledgement: flow.from_backend.sequence,
+        established: !flow.is_unconfirmed(),
+        packets: flow.from_client.packets,
+    }
+}

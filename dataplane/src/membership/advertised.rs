@@ -1,0 +1,91 @@
+//! The state that a node advertises to those who probe it, and its encoding in `PAGES`.
+
+use std::{collections::BTreeMap, io, net::IpAddr};
+
+use blixt_ebpf::{
+    peer::{Entry, Page, Signed},
+    sign::Key,
+};
+
+use bytemuck::Zeroable;
+use ipnet::IpNet;
+
+use crate::bpf::{MAX_LINKS, Maps};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct AdvertisedState {
+    /// The prefixes in which it can announce addresses.
+    pub(crate) links: Vec<IpNet>,
+    /// The addresses that it claims, with their epochs.
+    pub(crate) claims: BTreeMap<IpAddr, u32>,
+}
+
+impl AdvertisedState {
+    pub(crate) fn is_on_link(&self, address: IpAddr) -> bool {
+        self.links.iter().any(|link| link.contains(&address))
+    }
+
+    /// At least one page, so that there is always an answer.
+    pub(super) fn to_pages(&self, key: &Key) -> Vec<Page> {
+        let links =
+            self.links.iter().take(MAX_LINKS).filter(|link| link.prefix_len() > 0).map(|link| {
+                Entry {
+                    address: link.addr().into(),
+                    prefix_length: link.prefix_len().into(),
+                    epoch: 0,
+                }
+            });
+        let claim = |(ip, epoch): (&IpAddr, &u32)| Entry {
+            address: (*ip).into(),
+            prefix_length: 0,
+            epoch: *epoch,
+        };
+        let mut entries: Vec<_> = links.chain(self.claims.iter().map(claim)).collect();
+        entries.resize(entries.len().max(1).next_multiple_of(Page::ENTRIES), Entry::default());
+
+        let version = key.sign(bytemuck::cast_slice(&entries).iter().copied());
+        let (chunks, _) = entries.as_chunks();
+        let count = u32::try_from(chunks.len()).expect("addresses are limited");
+        let page = |(entries, index): (&[Entry; Page::ENTRIES], u32)| {
+            let page = Page { version, index, count, entries: *entries, ..Page::zeroed() };
+            Page { signature: page.expected_signature(key), ..page }
+        };
+        chunks.iter().zip(0..).map(page).collect()
+    }
+
+    pub(super) fn add(&mut self, page: &Page) {
+        for entry in page.entries.iter().filter(|entry| **entry != Entry::default()) {
+            let address = entry.address.into();
+            match u8::try_from(entry.prefix_length) {
+                Ok(0) => self.claims.extend([(address, entry.epoch)]),
+                length => {
+                    self.links.extend(length.ok().and_then(|it| IpNet::new(address, it).ok()));
+                }
+            }
+        }
+    }
+}
+
+/// Writes `PAGES`, and knows what they hold and the key that they are signed with.
+#[derive(Default)]
+pub(crate) struct Advertiser(Option<(AdvertisedState, Key)>);
+
+impl Advertiser {
+    /// Has the programs answer probes with `state`.
+    pub(crate) fn publish(
+        &mut self,
+        maps: &Maps,
+        state: AdvertisedState,
+        key: Key,
+    ) -> io::Result<()> {
+        let wanted = (state, key);
+        if self.0.take().as_ref() != Some(&wanted) {
+            // The first page goes last, as that is where a reader starts.
+            for page in wanted.0.to_pages(&key).iter().rev() {
+                maps.pages.set(&page.index, page)?;
+            }
+        }
+        self.0 = Some(wanted);
+        Ok(())
+    }
+}

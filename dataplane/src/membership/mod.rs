@@ -1,0 +1,16 @@
+//! Which nodes are alive, and what each advertises. None of this needs the control plane.
+//!
+//! As in SWIM, the [`Prober`] probes each peer directly, and through other peers if that fails. The
+//! peer's eBPF program answers with its [`AdvertisedState`]. The result is published as [`Members`].
+
+mod advertised;
+mod liveness;
+mod members;
+mod peers;
+mod prober;
+mod reachability;
+
+pub(crate) use advertised::{AdvertisedState, Advertiser};
+pub(crate) use liveness::Health;
+pub(crate) use members::{Member, Members, Role};
+pub(crate) use prober::Prober;

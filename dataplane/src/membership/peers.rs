@@ -1,0 +1,256 @@
+//! `PEERS` and `PEER_MACS`: which probes to send, and what their answers change.
+
+use std::{collections::BTreeMap, io, net::IpAddr, sync::Arc};
+
+use blixt_ebpf::{
+    Mac,
+    choice::combine,
+    peer::{Page, Peer, Probe, Signed},
+    sign::Key,
+};
+use blixt_proto::model::Cluster;
+use bytemuck::{Pod, Zeroable};
+
+use super::{Health, Member, Members, Role, liveness::Liveness};
+use crate::{bpf::Maps, plan, uplinks::Links};
+
+/// While nothing depends on a peer, it is probed in one of this many rounds.
+const IDLE_INTERVAL: u64 = 10;
+/// How many nodes are asked to relay a probe. One may be without an agent.
+const RELAYS: usize = 2;
+const FAILURE_FLAGS: u16 = Peer::DOWN | Peer::UNREACHABLE | Peer::DEAD;
+
+/// A probe or its answer, as it is sent.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Message {
+    pub(super) probe: Probe,
+    page: Page,
+}
+
+/// What is to be sent in a round.
+#[derive(Default)]
+pub(super) struct Round {
+    pub(super) probes: Vec<(IpAddr, Message)>,
+    /// The peers to look for by ARP or NDP.
+    pub(super) neighbours: Vec<IpAddr>,
+    /// Whether to ask for the default gateway too.
+    pub(super) asks_gateway: bool,
+    /// Whether a peer has turned out to be dead.
+    pub(super) has_death: bool,
+}
+
+pub(super) struct Peers {
+    pub(super) maps: Arc<Maps>,
+    pub(super) view: Members,
+    /// The default gateway and its uplink. If it answers, this node is not the one cut off.
+    pub(super) gateway: Option<(u32, IpAddr)>,
+    /// Requests in a row that it has not answered.
+    gateway_misses: u32,
+}
+
+impl Peers {
+    pub(super) fn recover(maps: Arc<Maps>, id: u64, links: &Links) -> io::Result<Self> {
+        let entries = maps.peers.entries()?.into_iter();
+        let mut peers: BTreeMap<_, _> =
+            entries.map(|(id, entry)| (id, Member::new(entry))).collect();
+        let role = Role::of(peers.remove(&id).as_ref(), &peers);
+        note_any_down(&maps, &peers)?;
+        let (key, uplinks) = (maps.current_settings()?.key, links.uplinks.clone());
+        let view = Members { id, role, key, peers, uplinks, round: 0, version: 0 };
+        Ok(Self { maps, view, gateway: links.gateway, gateway_misses: 0 })
+    }
+
+    /// On a link that has just come up, what was known of the peers says nothing.
+    pub(super) fn follow_links(&mut self, links: &Links) {
+        if !links.uplinks.prefixes().is_subset(&self.view.uplinks.prefixes()) {
+            self.view.peers.values_mut().for_each(|member| member.liveness.listen_again());
+        }
+        self.view.version += u64::from(self.view.uplinks != links.uplinks);
+        (self.view.uplinks, self.gateway) = (links.uplinks.clone(), links.gateway);
+    }
+
+    /// Takes the control plane's list. What is known of the nodes that stay is kept.
+    pub(super) fn assign(&mut self, cluster: Cluster) -> io::Result<()> {
+        let mut old = std::mem::take(&mut self.view.peers);
+        self.view.key = bytemuck::cast(cluster.key.0);
+        self.view.version += 1;
+        let mut me = None;
+        self.maps.peers.remove(&self.view.id)?;
+        for (name, peer) in cluster.peers {
+            let (id, address) = (plan::node_id(&name), peer.address.into());
+            let mut member = old.remove(&id).unwrap_or_else(|| Member::new(Peer::default()));
+            let excluded = if peer.excluded { Peer::EXCLUDED } else { 0 };
+            let entry = Peer {
+                address,
+                flags: member.entry.flags & !Peer::EXCLUDED | excluded,
+                ..member.entry
+            };
+            write(&self.maps, id, &mut member.entry, entry)?;
+            if id == self.view.id {
+                me = Some(member);
+            } else {
+                self.view.peers.insert(id, Member { name: name.into(), ..member });
+            }
+        }
+        self.view.role = Role::of(me.as_ref(), &self.view.peers);
+        for (id, gone) in old {
+            self.maps.peer_macs.remove(&gone.entry.mac)?;
+            self.maps.peers.remove(&id)?;
+        }
+        // A machine that has joined again under another name has the same MAC address.
+        let mut on_link = self.view.peers.iter().filter(|(_, member)| member.entry.ifindex != 0);
+        on_link.try_for_each(|(id, member)| self.maps.peer_macs.set(&member.entry.mac, id))
+    }
+
+    /// Takes note of the hosts that have answered ARP or NDP, or announced themselves.
+    pub(super) fn hear_on_link(&mut self, hosts: &BTreeMap<IpAddr, Mac>) -> io::Result<()> {
+        if self.gateway.is_some_and(|(_, gateway)| hosts.contains_key(&gateway)) {
+            self.gateway_misses = 0;
+        }
+        for (id, member) in &mut self.view.peers {
+            if let Some(mac) = hosts.get(&member.address()) {
+                member.reachability.hear_on_link(*mac);
+                let flags = member.entry.flags & !(Peer::UNREACHABLE | Peer::DEAD);
+                let entry = Peer { flags, ..member.entry };
+                write(&self.maps, *id, &mut member.entry, entry)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The next round of probes. With `is_urgent`, every peer gets one.
+    pub(super) fn round(&mut self, is_urgent: bool) -> io::Result<Round> {
+        self.view.round += 1;
+        // When an owner falls silent, it matters whether the others have too.
+        let is_failing =
+            |it: &Member| !it.liveness.advertised.claims.is_empty() && it.liveness.has_missed();
+        let is_urgent = is_urgent || self.view.peers.values().any(is_failing);
+        let relays = self.relays();
+        let has_witness = !relays.is_empty() || self.gateway.is_some() && self.gateway_misses <= 2;
+        let mut round = Round::default();
+        for (id, member) in &mut self.view.peers {
+            let Liveness { health, advertised, .. } = &member.liveness;
+            let matters = is_urgent
+                || *health == Health::Unknown
+                || !advertised.claims.is_empty()
+                || member.reachability.is_unsettled()
+                || *health == Health::Up && member.entry.is_down();
+            if !matters && self.view.round % IDLE_INTERVAL != id % IDLE_INTERVAL {
+                continue;
+            }
+            let before = (*health, member.reachability.is_blocked());
+            let is_on_link = self.view.uplinks.on_link(member.address()).is_some();
+            member.liveness.count_round();
+            let due = member.reachability.count_round(has_witness && is_on_link);
+            if member.liveness.health != before.0 {
+                tracing::warn!(peer = member.label(), "a peer does not answer probes");
+            }
+            self.view.version +=
+                u64::from((member.liveness.health, member.reachability.is_blocked()) != before);
+            // One that never has answered may just be behind a firewall.
+            if member.entry.mac != Zeroable::zeroed() {
+                let flags = member.entry.flags | member.reachability.flags();
+                round.has_death |= (flags ^ member.entry.flags) & Peer::DEAD != 0;
+                let entry = Peer { flags, ..member.entry };
+                write(&self.maps, *id, &mut member.entry, entry)?;
+            }
+            round.neighbours.extend((due.asks_link && is_on_link).then(|| member.address()));
+            // The direct probe goes last, so that no relayed answer makes its answer look old.
+            if due.relays {
+                let message = request(self.view.id, &self.view.key, *id, member);
+                round.probes.extend(relays.iter().map(|relay| (*relay, message)));
+            }
+            round
+                .probes
+                .push((member.address(), request(self.view.id, &self.view.key, *id, member)));
+        }
+        note_any_down(&self.maps, &self.view.peers)?;
+        round.asks_gateway = relays.is_empty() && !round.neighbours.is_empty();
+        self.gateway_misses = self.gateway_misses.saturating_add(round.asks_gateway.into());
+        Ok(round)
+    }
+
+    /// A few of the peers that answer directly, and others in each round.
+    fn relays(&self) -> Vec<IpAddr> {
+        let start = combine(self.view.id, self.view.round);
+        let around = self.view.peers.range(start..).chain(self.view.peers.range(..start));
+        let answering =
+            around.filter(|(_, it)| it.reachability.is_answering() && it.liveness.is_answering());
+        answering.map(|(_, member)| member.address()).take(RELAYS).collect()
+    }
+
+    /// Takes an answer that has come `from` a peer or a relay, if it is genuine. Returns a further
+    /// probe for the same way if the peer has more to say.
+    pub(super) fn hear(
+        &mut self,
+        Message { probe, page }: &Message,
+        from: IpAddr,
+    ) -> io::Result<Option<Message>> {
+        let is_genuine = (probe.kind, probe.requester) == (Probe::REPLY, self.view.id)
+            && probe.signature == probe.expected_signature(&self.view.key);
+        let Some(member) = self.view.peers.get_mut(&probe.responder).filter(|_| is_genuine) else {
+            return Ok(None);
+        };
+        if !member.liveness.hear(probe.nonce) {
+            return Ok(None);
+        }
+        // Frames from off the link come from a router, whatever address the peer has.
+        let ifindex = self.view.uplinks.on_link(member.address()).map_or(0, |it| it.ifindex);
+        let disproved = if from == member.address() {
+            self.view.version += u64::from(member.reachability.is_blocked());
+            member.reachability.hear_directly();
+            FAILURE_FLAGS
+        } else {
+            member.reachability.hear_relayed();
+            Peer::DEAD
+        };
+        let flags = member.entry.flags & !disproved;
+        let entry = Peer { ifindex, mac: probe.mac, flags, ..member.entry };
+        write(&self.maps, probe.responder, &mut member.entry, entry)?;
+
+        let before = member.liveness.summary();
+        let mut has_more = false;
+        if probe.is_claiming == 0 {
+            member.liveness.lapse();
+        } else if [page.signature, page.expected_signature(&self.view.key)]
+            == [probe.page_signature; 2]
+        {
+            // Otherwise its agent was rewriting the page, and the next probe gets it whole.
+            has_more = member.liveness.read(page);
+        }
+        self.view.version += u64::from(member.liveness.summary() != before);
+        if before.0 != Health::Up && member.liveness.health == Health::Up {
+            tracing::info!(peer = member.label(), "a peer is up");
+            member.returns += u32::from(before.0 == Health::Down);
+        }
+        Ok(has_more.then(|| request(self.view.id, &self.view.key, probe.responder, member)))
+    }
+}
+
+fn request(requester: u64, key: &Key, responder: u64, member: &mut Member) -> Message {
+    let (nonce, page) = member.liveness.ask();
+    let mut probe =
+        Probe { kind: Probe::REQUEST, page, requester, responder, nonce, ..Probe::zeroed() };
+    probe.signature = probe.expected_signature(key);
+    Message { probe, page: Page::zeroed() }
+}
+
+/// Only a round takes a peer down, so it is soon enough there.
+fn note_any_down(maps: &Maps, members: &BTreeMap<u64, Member>) -> io::Result<()> {
+    maps.any_peer_down.set(&0, &members.values().any(|member| member.entry.is_down()).into())
+}
+
+fn write(maps: &Maps, id: u64, current: &mut Peer, new: Peer) -> io::Result<()> {
+    if *current == new {
+        return Ok(());
+    }
+    let mac_on_link = |peer: &Peer| (peer.ifindex != 0).then_some(peer.mac);
+    if mac_on_link(current) != mac_on_link(&new) {
+        mac_on_link(current).map(|mac| maps.peer_macs.remove(&mac)).transpose()?;
+        mac_on_link(&new).map(|mac| maps.peer_macs.set(&mac, &id)).transpose()?;
+    }
+    maps.peers.set(&id, &new)?;
+    *current = new;
+    Ok(())
+}

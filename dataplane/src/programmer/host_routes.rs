@@ -1,0 +1,140 @@
+//! The routes and rules that lead clients on this node, and in its pods, into the host pair.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    net::IpAddr,
+    sync::Arc,
+};
+
+use blixt_ebpf::{config::Address as Entry, host};
+use blixt_proto::model::Frontend;
+
+use super::{Interfaces, Listeners, listeners};
+use crate::{
+    announce::Entries,
+    netlink::{Changes, HostRoute},
+};
+
+/// Routed like addresses, so that the replies of flows through the stack find the programs.
+const HOST_SOURCES: [IpAddr; 2] = [IpAddr::V4(host::SOURCE_V4), IpAddr::V6(host::SOURCE_V6)];
+
+#[derive(Default)]
+pub(super) struct HostRoutes {
+    routes: BTreeMap<IpAddr, HostRoute>,
+    /// The listeners of borrowed addresses that have a routing rule.
+    rules: BTreeSet<Frontend>,
+    /// The addresses that the next [`HostRoutes::sync`] is to look at, even if their entries are
+    /// the same.
+    pub(super) stale: BTreeSet<IpAddr>,
+    /// Those whose route could not be changed.
+    misrouted: BTreeSet<IpAddr>,
+    /// What the routes were made from: `ADDRESSES`, and the route that an address of each family gets.
+    entries: Entries,
+    templates: [Option<HostRoute>; 2],
+}
+
+impl HostRoutes {
+    /// Reads the routes again if a change may have removed some.
+    pub(super) async fn check(
+        &mut self,
+        changes: &Changes,
+        interfaces: &Interfaces,
+    ) -> anyhow::Result<()> {
+        self.stale.append(&mut self.misrouted);
+        if changes.may_have_unrouted(interfaces.pair.host, &interfaces.options.node_address) {
+            let found = interfaces.netlink.host_routes(interfaces.pair.host).await?;
+            // What was found is no route that `sync` wants, so it replaces those that we did not set.
+            let known = |(ip, found)| (ip, self.routes.get(&ip).copied().unwrap_or(found));
+            self.routes = found.into_iter().map(known).collect();
+            self.rules = interfaces.netlink.rules().await?;
+            self.mark_all_stale();
+        }
+        Ok(())
+    }
+
+    fn mark_all_stale(&mut self) {
+        self.stale.extend(self.entries.keys().chain(self.routes.keys()).chain(&HOST_SOURCES));
+        self.stale.extend(self.rules.iter().map(|it| it.address.ip()));
+    }
+
+    /// Makes the routes and rules follow `ADDRESSES`.
+    pub(super) async fn sync(
+        &mut self,
+        entries: &Entries,
+        listeners: &Listeners,
+        interfaces: &Interfaces,
+    ) {
+        let old = mem::replace(&mut self.entries, Arc::clone(entries));
+        if !Arc::ptr_eq(&old, entries) {
+            self.stale.extend(
+                old.keys().chain(entries.keys()).filter(|ip| old.get(ip) != entries.get(ip)),
+            );
+        }
+        let templates = HOST_SOURCES.map(|ip| interfaces.host_route(ip));
+        if mem::replace(&mut self.templates, templates) != templates {
+            self.mark_all_stale();
+        }
+        for ip in mem::take(&mut self.stale) {
+            let entry = entries.get(&ip).filter(|entry| entry.flags & Entry::TENTATIVE == 0);
+            let flags = entry.map_or(0, |entry| entry.flags & (Entry::EXCLUSIVE | Entry::MANAGED));
+            let is_by_rule = flags == Entry::MANAGED;
+            let route = templates[usize::from(ip.is_ipv6())]
+                .filter(|_| flags != 0 || HOST_SOURCES.contains(&ip));
+            self.route(ip, route.map(|route| HostRoute { is_by_rule, ..route }), interfaces).await;
+            let ruled = listeners.frontends_on(ip).filter(|_| is_by_rule && route.is_some());
+            self.set_rules(ip, &ruled.collect(), interfaces).await;
+        }
+    }
+
+    /// A failure here affects only clients on this node, and is tried again at the next change.
+    async fn route(&mut self, ip: IpAddr, route: Option<HostRoute>, interfaces: &Interfaces) {
+        let old = self.routes.get(&ip).copied();
+        if old == route {
+            return;
+        }
+        let change = async {
+            // Only a route in the same table is replaced.
+            if let Some(old) =
+                old.filter(|old| route.is_none_or(|it| it.is_by_rule != old.is_by_rule))
+            {
+                interfaces.netlink.remove_host_route(ip, old).await?;
+            }
+            self.routes.remove(&ip);
+            if let Some(route) = route {
+                interfaces.netlink.set_host_route(ip, route).await?;
+                self.routes.insert(ip, route);
+            }
+            anyhow::Ok(())
+        };
+        if let Err(error) = change.await {
+            tracing::warn!(address = %ip, %error, "cannot change the route");
+            self.misrouted.insert(ip);
+        }
+    }
+
+    /// The same holds for the rules of an address.
+    async fn set_rules(
+        &mut self,
+        ip: IpAddr,
+        wanted: &BTreeSet<Frontend>,
+        interfaces: &Interfaces,
+    ) {
+        let present: BTreeSet<_> = self.rules.range(listeners::on(ip)).copied().collect();
+        for frontend in present.symmetric_difference(wanted).copied() {
+            let result = if wanted.contains(&frontend) {
+                interfaces.netlink.add_rule(frontend).await.map(|()| self.rules.insert(frontend))
+            } else {
+                interfaces
+                    .netlink
+                    .remove_rule(frontend)
+                    .await
+                    .map(|()| self.rules.remove(&frontend))
+            };
+            if let Err(error) = result {
+                tracing::warn!(%frontend, %error, "cannot change the routing rule");
+                self.misrouted.insert(ip);
+            }
+        }
+    }
+}

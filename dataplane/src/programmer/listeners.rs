@@ -1,0 +1,277 @@
+//! `LISTENERS`, with the chunks, sources and counters that belong to each.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    io, mem,
+    net::{IpAddr, SocketAddr},
+    ops::RangeInclusive,
+    sync::Arc,
+};
+
+use blixt_ebpf::choice::{Chunk, ChunkKey};
+use blixt_proto::{
+    Invalid, limits,
+    model::{Frontend, Listener, Protocol},
+    packed,
+};
+use prost::bytes::Bytes;
+
+use super::{Edits, counters::Counters};
+use crate::{
+    bpf::Maps,
+    plan::{self, Plan, Target},
+};
+
+/// A listener in the maps.
+#[derive(Debug)]
+pub(crate) struct Installed {
+    /// Once it is written, its chunks are in the map alone.
+    pub(crate) plan: Plan,
+    pub(crate) model: Model,
+}
+
+impl Installed {
+    pub(super) fn new(listener: &Listener, encoded: Bytes, flags: u32) -> Self {
+        Self { plan: Plan::new(listener, flags), model: Model(Some(encoded)) }
+    }
+
+    /// Whether the maps hold the same for both. A chunk set's key is a hash of its chunks.
+    pub(super) fn has_entries_of(&self, other: &Self) -> bool {
+        let [ours, theirs] =
+            [&self.plan, &other.plan].map(|it| (it.listener, &it.backends, &it.sources));
+        ours == theirs
+    }
+}
+
+/// What a listener was planned from, which has the names. The maps do not, so a restart loses it.
+/// Only people read it, so it is kept encoded, in a third of the memory.
+#[derive(Clone, Debug)]
+pub(crate) struct Model(Option<Bytes>);
+
+impl Model {
+    pub(crate) fn decode(&self) -> Option<Listener> {
+        packed::unpack(self.0.as_ref()?).ok()
+    }
+}
+
+/// Listeners, endpoints and sources.
+type Sizes = [usize; 3];
+
+/// The sizes of the control plane's listeners, and of the manual ones.
+#[derive(Clone, Copy, Default)]
+struct Totals([Sizes; 2]);
+
+impl Totals {
+    fn replace(&mut self, old: Option<&Installed>, new: Option<&Installed>) {
+        for (installed, sign) in [(new, 1), (old, -1)] {
+            let Some(Installed { plan, .. }) = installed else { continue };
+            let totals = &mut self.0[usize::from(plan.is_manual())];
+            for (total, size) in totals.iter_mut().zip([1, plan.backends.len(), plan.sources.len()])
+            {
+                *total = total.strict_add_signed(sign * size.cast_signed());
+            }
+        }
+    }
+}
+
+pub(crate) struct Listeners {
+    maps: Arc<Maps>,
+    installed: BTreeMap<Frontend, Installed>,
+    totals: Totals,
+    counters: Counters,
+    /// Chunks that were replaced in this tick and in the last. A packet on another CPU may
+    /// still be reading them.
+    retired: [BTreeSet<ChunkKey>; 2],
+}
+
+impl Listeners {
+    /// Takes over what the maps hold, and removes what an interrupted agent left half done.
+    pub(super) fn recover(maps: Arc<Maps>) -> io::Result<Self> {
+        let plans = read_plans(&maps)?;
+        let ids: HashSet<u64> = plans.values().map(|plan| plan.listener.id).collect();
+        let chunk_sets: HashSet<u64> = plans.values().map(|plan| plan.listener.chunk_set).collect();
+        for page in maps.backends.pages() {
+            for (key, _) in page?.iter().filter(|(_, it)| !ids.contains(&it.listener)) {
+                maps.backends.remove(key)?;
+            }
+        }
+        for (key, _) in
+            maps.sources.entries()?.iter().filter(|(it, _)| !ids.contains(&it.listener()))
+        {
+            maps.sources.remove(key)?;
+        }
+        let counters = Counters::recover(Arc::clone(&maps), &ids)?;
+        let mut retired = [BTreeSet::new(), BTreeSet::new()];
+        for page in maps.chunks.pages() {
+            let keys = page?.into_iter().map(|(key, _)| key);
+            retired[0].extend(keys.filter(|key| !chunk_sets.contains(&key.chunk_set)));
+        }
+
+        let installed: BTreeMap<_, _> = plans
+            .into_iter()
+            .map(|(frontend, plan)| {
+                (
+                    frontend,
+                    Installed { plan: Plan { chunks: Vec::new(), ..plan }, model: Model(None) },
+                )
+            })
+            .collect();
+        let mut totals = Totals::default();
+        for listener in installed.values() {
+            totals.replace(None, Some(listener));
+        }
+        Ok(Self { maps, installed, totals, counters, retired })
+    }
+
+    pub(crate) fn get(&self, frontend: Frontend) -> Option<&Installed> {
+        self.installed.get(&frontend)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Frontend, &Installed)> {
+        self.installed.iter()
+    }
+
+    /// The listeners on one address.
+    pub(super) fn on(&self, address: IpAddr) -> impl Iterator<Item = &Installed> {
+        self.installed.range(on(address)).map(|(_, it)| it)
+    }
+
+    /// Their frontends.
+    pub(super) fn frontends_on(&self, address: IpAddr) -> impl Iterator<Item = Frontend> {
+        self.installed.range(on(address)).map(|(frontend, _)| *frontend)
+    }
+
+    /// How many listeners and endpoints there are.
+    pub(crate) fn sizes(&self) -> (usize, usize) {
+        let [managed, manual] = self.totals.0;
+        (managed[0] + manual[0], managed[1] + manual[1])
+    }
+
+    pub(super) fn check_limits(&self, edits: &Edits) -> Result<(), Invalid> {
+        let mut totals = self.totals;
+        for (frontend, new) in edits {
+            totals.replace(self.get(*frontend), new.as_ref());
+        }
+        let limits = [
+            ("listeners", limits::LISTENERS),
+            ("endpoints", limits::ENDPOINTS),
+            ("allowed sources", limits::SOURCES),
+            ("manual listeners", limits::MANUAL_LISTENERS),
+            ("endpoints of manual listeners", limits::MANUAL_ENDPOINTS),
+            ("allowed sources of manual listeners", limits::MANUAL_SOURCES),
+        ];
+        let mut counts = totals.0.as_flattened().iter().zip(limits);
+        counts.try_for_each(|(count, (what, limit))| Invalid::check_limit(what, *count, limit))
+    }
+
+    /// The share of a listener's new flows that each backend gets, by its key.
+    pub(crate) fn shares(&self, frontend: Frontend) -> io::Result<BTreeMap<u64, f64>> {
+        let Some(Installed { plan, .. }) = self.get(frontend) else { return Ok(BTreeMap::new()) };
+        Ok(Plan { chunks: read_chunks(&self.maps, plan)?, ..plan.clone() }.shares())
+    }
+
+    /// Gives a listener another model, for which the maps need no change.
+    pub(super) fn rename(&mut self, frontend: Frontend, model: Model) {
+        self.installed.entry(frontend).and_modify(|installed| installed.model = model);
+    }
+
+    /// Adds, replaces or removes a listener. A packet meets either the old chunks or the new ones.
+    pub(super) fn put(&mut self, frontend: Frontend, new: Option<Installed>) -> io::Result<()> {
+        let Self { maps, counters, retired, .. } = self;
+        let old_plan = self.installed.get(&frontend).map(|installed| &installed.plan);
+        let new_plan = new.as_ref().map(|installed| &installed.plan);
+        let key = plan::key_of(frontend);
+        let has_new_chunks =
+            old_plan.map(|it| it.listener.chunk_set) != new_plan.map(|it| it.listener.chunk_set);
+        let none = BTreeSet::new();
+        let [old_sources, new_sources] =
+            [old_plan, new_plan].map(|it| it.map_or(&none, |it| &it.sources));
+
+        if let Some(plan) = new_plan {
+            if old_plan.is_none() {
+                counters.open(plan.listener.id)?;
+            }
+            new_sources
+                .difference(old_sources)
+                .try_for_each(|source| maps.sources.set(source, &0))?;
+            if has_new_chunks {
+                for (key, chunk) in chunk_keys(plan).zip(&plan.chunks) {
+                    maps.chunks.set(&key, chunk)?;
+                    for keys in &mut *retired {
+                        keys.remove(&key);
+                    }
+                }
+            }
+            if old_plan.map(|old| old.listener) != Some(plan.listener) {
+                maps.listeners.set(&key, &plan.listener)?;
+            }
+        } else if let Some(plan) = old_plan {
+            maps.listeners.remove(&key)?;
+            counters.close(plan.listener.id)?;
+        }
+        old_sources.difference(new_sources).try_for_each(|source| maps.sources.remove(source))?;
+        if let Some(plan) = old_plan.filter(|_| has_new_chunks) {
+            retired[0].extend(chunk_keys(plan));
+        }
+
+        self.totals.replace(self.installed.get(&frontend), new.as_ref());
+        match new {
+            Some(mut new) => {
+                new.plan.chunks = Vec::new();
+                self.installed.insert(frontend, new)
+            }
+            None => self.installed.remove(&frontend),
+        };
+        Ok(())
+    }
+
+    /// Removes the chunks that were retired before the last call.
+    pub(super) fn collect_garbage(&mut self) -> io::Result<()> {
+        self.retired.swap(0, 1);
+        mem::take(&mut self.retired[0]).iter().try_for_each(|key| self.maps.chunks.remove(key))
+    }
+}
+
+/// Every frontend that an address can have.
+pub(super) fn on(address: IpAddr) -> RangeInclusive<Frontend> {
+    let at = |port, protocol| Frontend { address: SocketAddr::new(address, port), protocol };
+    at(0, Protocol::Tcp)..=at(u16::MAX, Protocol::Udp)
+}
+
+fn chunk_keys(plan: &Plan) -> impl Iterator<Item = ChunkKey> + use<> {
+    let chunk_set = plan.listener.chunk_set;
+    (0..plan.listener.chunks).map(move |index| ChunkKey { chunk_set, index: index.into() })
+}
+
+fn read_chunks(maps: &Maps, plan: &Plan) -> io::Result<Vec<Chunk>> {
+    let mut chunks = Vec::with_capacity(plan.listener.chunks as usize);
+    for key in chunk_keys(plan) {
+        chunks.extend(maps.chunks.get(&key)?);
+    }
+    Ok(chunks)
+}
+
+/// Reads every listener back from the maps.
+pub(crate) fn read_plans(maps: &Maps) -> io::Result<BTreeMap<Frontend, Plan>> {
+    let mut plans = HashMap::new();
+    for (key, listener) in maps.listeners.entries()? {
+        let mut plan =
+            Plan { listener, chunks: vec![], backends: BTreeMap::new(), sources: BTreeSet::new() };
+        plan.chunks = read_chunks(maps, &plan)?;
+        plans.extend(plan::frontend_of(&key).map(|frontend| (listener.id, (frontend, plan))));
+    }
+    for page in maps.backends.pages() {
+        for (key, backend) in page? {
+            if let Some((_, plan)) = plans.get_mut(&backend.listener) {
+                let address = backend.address.with(backend.port);
+                plan.backends.insert(key, Target { address, node: backend.node });
+            }
+        }
+    }
+    for (source, _) in maps.sources.entries()? {
+        if let Some((_, plan)) = plans.get_mut(&source.listener()) {
+            plan.sources.insert(source);
+        }
+    }
+    Ok(plans.into_values().collect())
+}

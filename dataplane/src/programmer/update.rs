@@ -1,0 +1,116 @@
+//! Taking the control plane's snapshots and deltas. Each is checked whole before any of it is written.
+
+use std::{collections::BTreeSet, io, mem};
+
+use blixt_proto::{
+    Invalid, limits,
+    model::{Delta, Frontend},
+    packed, v1,
+};
+use prost::bytes::Bytes;
+
+use super::{Edits, Installed, Model, Programmer, Refused};
+
+/// The listeners that an update sets.
+#[derive(Default)]
+struct Listed {
+    edits: Edits,
+    /// Those that the maps hold already. Their plans are not kept, as that may be all of them.
+    renamed: Vec<(Frontend, Model)>,
+}
+
+impl Programmer {
+    /// Makes the control plane's part of the maps equal to a snapshot.
+    pub(crate) async fn replace(&mut self, snapshot: packed::Snapshot) -> Result<(), Refused> {
+        let packed::Snapshot { seed, addresses, listeners, cluster } = snapshot;
+        let mut delta = Delta::try_from(v1::Delta { addresses, cluster, ..v1::Delta::default() })?;
+        delta.cluster.get_or_insert_default();
+        let known = self.addresses();
+        for &ip in known.managed.keys().chain(known.entries.keys()) {
+            delta.addresses.entry(ip).or_insert(None);
+        }
+        let mut named = BTreeSet::new();
+        // The models stay in the buffer that they came in, which the stream keeps anyway.
+        let listed = self.read(listeners, &mut named)?;
+        let gone = self.listeners.iter().filter(|(frontend, _)| !named.contains(frontend));
+        delta.listeners.extend(gone.map(|(frontend, _)| (*frontend, None)));
+        self.update(delta, listed, seed).await
+    }
+
+    /// Changes the control plane's part of the maps.
+    pub(crate) async fn change(&mut self, delta: packed::Delta) -> Result<(), Refused> {
+        let packed::Delta { addresses, listeners, removed_addresses, removed_listeners, cluster } =
+            delta;
+        let delta = Delta::try_from(v1::Delta {
+            addresses,
+            listeners: Vec::new(),
+            removed_addresses,
+            removed_listeners,
+            cluster,
+        })?;
+        // Copies, since each would otherwise keep a whole buffer alive.
+        let listeners = listeners.iter().map(|it| Bytes::copy_from_slice(it));
+        let listed = self.read(listeners, &mut delta.listeners.keys().copied().collect())?;
+        self.update(delta, listed, self.settings.seed).await
+    }
+
+    /// Plans the listeners, and adds their frontends to `named`.
+    fn read(
+        &self,
+        listeners: impl IntoIterator<Item = Bytes>,
+        named: &mut BTreeSet<Frontend>,
+    ) -> Result<Listed, Invalid> {
+        let mut listed = Listed::default();
+        for encoded in listeners {
+            let listener = packed::unpack(&encoded)?;
+            let frontend = listener.frontend;
+            if !named.insert(frontend) {
+                return Err(Invalid::Malformed(format!("{frontend} is named twice")));
+            }
+            let new = Installed::new(&listener, encoded, 0);
+            // The control plane checks this too, but a mistake would cut the node off.
+            if self.interfaces.is_own(frontend.address.ip()) {
+                tracing::warn!(%frontend, "not serving the node's own address");
+            } else if self.listeners.get(frontend).is_some_and(|old| old.has_entries_of(&new)) {
+                listed.renamed.push((frontend, new.model));
+            } else {
+                listed.edits.insert(frontend, Some(new));
+            }
+        }
+        Ok(listed)
+    }
+
+    /// The listeners in `delta` are those to remove.
+    async fn update(
+        &mut self,
+        mut delta: Delta,
+        Listed { mut edits, renamed }: Listed,
+        seed: u64,
+    ) -> Result<(), Refused> {
+        delta.addresses.retain(|address, _| !self.interfaces.is_own(*address));
+        let is_managed =
+            |at: &Frontend| self.listeners.get(*at).is_some_and(|it| !it.plan.is_manual());
+        let removed = mem::take(&mut delta.listeners).into_keys().filter(is_managed);
+        edits.extend(removed.map(|frontend| (frontend, None)));
+        self.check(&edits)?;
+        let named = self.addresses().managed;
+        let replaced = delta.addresses.keys().filter(|ip| named.contains_key(ip)).count();
+        let addresses = named.len() - replaced + delta.addresses.values().flatten().count();
+        Invalid::check_limit("addresses", addresses, limits::ADDRESSES)?;
+        for (frontend, model) in renamed {
+            self.listeners.rename(frontend, model);
+        }
+        Ok(self.apply(delta, edits, seed).await?)
+    }
+
+    async fn apply(&mut self, delta: Delta, edits: Edits, seed: u64) -> io::Result<()> {
+        if let Some(cluster) = delta.cluster {
+            (self.settings.seed, self.settings.key) = (seed, bytemuck::cast(cluster.key.0));
+            self.renew()?;
+            // The announcer acts on the new members before the update is acknowledged.
+            self.channels.prober.call(async |it| it.assign(cluster)).await?;
+            self.channels.announcer.call(async |it| it.elect_if(false)).await?;
+        }
+        self.edit(edits, delta.addresses).await
+    }
+}
