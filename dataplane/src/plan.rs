@@ -12,7 +12,7 @@ use blixt_ebpf::{
     config::{self, Forwarding, Source},
     header::{TCP, UDP},
 };
-use blixt_proto::model::{self, BackendGroup, Frontend, Listener, Protocol};
+use blixt_proto::model::{self, BackendGroup, Endpoint, Frontend, Listener, Protocol};
 use bytemuck::Zeroable;
 use ipnet::IpNet;
 
@@ -55,7 +55,10 @@ impl Plan {
             Protocol::Udp => UDP_IDLE_SECONDS,
         };
         let flag = |is_set, flag| if is_set { flag } else { 0 };
-        let sources = policy.allowed_sources.iter().flatten();
+        let target = |it: &Endpoint| Target { address: it.address, node: node_id(&it.node) };
+        let backends = listener.endpoints().map(|it| (backend_key(id, it.address), target(it)));
+        let is_same_family = |prefix: &IpNet| prefix.addr().is_ipv4() == frontend.address.is_ipv4();
+        let sources = policy.allowed_sources.iter().flatten().copied().filter(is_same_family);
         Self {
             listener: config::Listener {
                 id,
@@ -72,22 +75,8 @@ impl Plan {
                 padding: 0,
             },
             chunks,
-            backends: listener
-                .endpoints()
-                .map(|it| {
-                    (
-                        backend_key(id, it.address),
-                        Target { address: it.address, node: node_id(&it.node) },
-                    )
-                })
-                .collect(),
-            sources: sources
-                .filter(|prefix| prefix.addr().is_ipv4() == frontend.address.is_ipv4())
-                .map(|prefix| {
-                    let (address, length) = wrap(*prefix);
-                    Source::new(id, address, length)
-                })
-                .collect(),
+            backends: backends.collect(),
+            sources: sources.map(wrap).map(|(ip, length)| Source::new(id, ip, length)).collect(),
         }
     }
 
@@ -99,6 +88,18 @@ impl Plan {
     /// Whether an operator set it, and not the control plane.
     pub fn is_manual(&self) -> bool {
         self.has(config::Listener::MANUAL)
+    }
+
+    /// The policy that its entries stand for, with the idle timeout in force.
+    pub fn policy(&self) -> model::Policy {
+        let is_direct = self.listener.forwarding == Forwarding::DIRECT;
+        let is_restricted = self.has(config::Listener::RESTRICTS_SOURCES);
+        model::Policy {
+            client_affinity: self.has(config::Listener::CLIENT_AFFINITY),
+            allowed_sources: is_restricted.then(|| self.prefixes().collect()),
+            idle_timeout_seconds: Some(self.listener.idle),
+            forwarding: if is_direct { model::Forwarding::Direct } else { model::Forwarding::Nat },
+        }
     }
 
     /// The share of new flows that each backend gets, by its key.
@@ -127,7 +128,7 @@ impl Plan {
     }
 
     /// Its allowed sources.
-    pub fn prefixes(&self) -> impl Iterator<Item = IpNet> {
+    fn prefixes(&self) -> impl Iterator<Item = IpNet> {
         self.sources.iter().map(|source| {
             let (address, length) = source.prefix();
             let wrapping = if address.is_v4() { WRAPPED_BITS } else { 0 };

@@ -23,7 +23,7 @@ use crate::{
         self, BACKENDS, FAST_COUNTERS, FLOWS, PEERS, PROVISIONAL, REPLIES, ROUTES, SERVED,
         may_be_endpoint, may_contain,
     },
-    packet::{Action, Exit, Frame, Linear, Packet, SAFE_SIZE, rewrite::rewrite_in_place},
+    packet::{Action, Exit, Frame, Linear, Packet, SAFE_SIZE, fib, rewrite::rewrite_in_place},
     probe,
     scratch::SCRATCH,
 };
@@ -196,7 +196,8 @@ fn to_client<F: Frame, I: Ip>(frame: F) -> Option<Action> {
     }
     let (page, index) = FastCounters::place(route_cache::of(flow)?.counter_slot);
     let (ifindex, counters) = (flow.hop.ifindex, FAST_COUNTERS.get_mut(&page)?);
-    if flow.is_hop_stale(now) || !fits(frame, packet, ifindex, || frame.mtu_of(ifindex)) {
+    let mtu = || fib::mtu_of(frame.context(), ifindex);
+    if flow.is_hop_stale(now) || !fits(frame, packet, ifindex, mtu) {
         return None;
     }
     let exit = Exit { action: frame.redirect_out(ifindex)?, macs: Some(flow.hop.macs) };

@@ -1,6 +1,6 @@
 //! Each listener's traffic counters.
 
-use core::ops::{AddAssign, Sub};
+use core::ops::AddAssign;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -31,14 +31,6 @@ impl AddAssign for Traffic {
     fn add_assign(&mut self, more: Self) {
         self.packets += more.packets;
         self.bytes += more.bytes;
-    }
-}
-
-impl Sub for Traffic {
-    type Output = Self;
-
-    fn sub(self, less: Self) -> Self {
-        Self { packets: self.packets - less.packets, bytes: self.bytes - less.bytes }
     }
 }
 

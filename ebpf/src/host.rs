@@ -5,7 +5,7 @@
 //! because the route to their source leads there. Only packets that need fragmenting really cross
 //! the pair.
 
-use core::net::{Ipv4Addr, Ipv6Addr};
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bytemuck::{Pod, Zeroable};
 
@@ -18,6 +18,9 @@ pub const MAC: Mac = Mac([0x02, b'b', b'l', b'i', b'x', b't']);
 pub const SOURCE_V4: Ipv4Addr = Ipv4Addr::new(169, 254, 98, 74);
 /// The same for IPv6.
 pub const SOURCE_V6: Ipv6Addr = Ipv6Addr::new(0xfd62, 0x6c69, 0x7874, 0, 0, 0, 0, 1);
+
+/// Both, IPv4 first.
+pub const SOURCES: [IpAddr; 2] = [IpAddr::V4(SOURCE_V4), IpAddr::V6(SOURCE_V6)];
 
 /// Whether an address is one of those two.
 #[inline]

@@ -12,23 +12,13 @@ mod wire;
 pub use wire::Invalid;
 
 /// The generated messages, clients and servers of package `blixt.v1`.
-#[allow(
-    missing_docs,
-    clippy::pedantic,
-    clippy::allow_attributes_without_reason,
-    reason = "generated"
-)]
+#[allow(warnings, clippy::pedantic, reason = "generated")]
 pub mod v1 {
     tonic::include_proto!("blixt.v1");
 }
 
 /// The generated code for the original Blixt's API.
-#[allow(
-    missing_docs,
-    clippy::pedantic,
-    clippy::allow_attributes_without_reason,
-    reason = "generated"
-)]
+#[allow(warnings, clippy::pedantic, reason = "generated")]
 pub mod backends {
     tonic::include_proto!("backends");
 }

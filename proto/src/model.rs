@@ -244,7 +244,10 @@ impl Delta {
 }
 
 /// Makes changes to a map, of which `None` removes an entry.
-pub fn patch<K: Ord, V>(map: &mut BTreeMap<K, V>, changes: BTreeMap<K, Option<V>>) {
+pub fn patch<K: Ord, V>(
+    map: &mut BTreeMap<K, V>,
+    changes: impl IntoIterator<Item = (K, Option<V>)>,
+) {
     for (key, change) in changes {
         match change {
             Some(value) => map.insert(key, value),

@@ -9,12 +9,7 @@ use prost::Message;
 pub use self::generated::{Delta, Snapshot, Update, dataplane_server, update};
 use crate::{Invalid, model::Listener, v1};
 
-#[allow(
-    missing_docs,
-    clippy::pedantic,
-    clippy::allow_attributes_without_reason,
-    reason = "generated"
-)]
+#[allow(warnings, clippy::pedantic, reason = "generated")]
 mod generated {
     tonic::include_proto!("packed/blixt.v1");
 }

@@ -1,4 +1,4 @@
-//! Keeping a [Bloom filter](blixt_ebpf::sieve) equal to a set of addresses.
+//! Keeping a [Bloom filter](blixt_ebpf::bloom) equal to a set of addresses.
 
 use std::{collections::BTreeMap, io, net::IpAddr};
 

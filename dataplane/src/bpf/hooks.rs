@@ -78,13 +78,8 @@ impl Hook {
     }
 
     fn filter(self, handle: u16) -> anyhow::Result<SchedClassifierLink> {
-        Ok(SchedClassifierLink::attached(
-            &self.device()?,
-            self.attach_type(),
-            PRIORITY,
-            TcHandle::new(0, handle),
-            None,
-        )?)
+        let (device, handle) = (self.device()?, TcHandle::new(0, handle));
+        Ok(SchedClassifierLink::attached(&device, self.attach_type(), PRIORITY, handle, None)?)
     }
 
     fn remove_filter(self, handle: u16) {
@@ -267,11 +262,8 @@ fn add_filter(program: &mut SchedClassifier, hook: Hook, handle: u16) -> anyhow:
     // This fails if the qdisc is there already, and any other failure shows in the next step.
     let _ = tc::qdisc_add_clsact(&device);
     let options = NlOptions { priority: PRIORITY, handle: TcHandle::new(0, handle), classid: None };
-    let id = program.attach_with_options(
-        &device,
-        hook.attach_type(),
-        TcAttachOptions::Netlink(options),
-    )?;
+    let options = TcAttachOptions::Netlink(options);
+    let id = program.attach_with_options(&device, hook.attach_type(), options)?;
     keep_filter(program, id)
 }
 

@@ -107,9 +107,13 @@ impl Maps {
             sum.flows += cpu.flows;
         }
         if let Some(CounterSlot { slot, inherited, .. }) = self.counter_slots.get(&listener)? {
-            let [from_clients, from_backends] = self.slot_total(slot)?;
-            sum.from_clients += from_clients - inherited[0];
-            sum.from_backends += from_backends - inherited[1];
+            let (now, [clients, backends]) = (self.slot_total(slot)?, inherited);
+            let since = |now: Traffic, old: Traffic| Traffic {
+                packets: now.packets - old.packets,
+                bytes: now.bytes - old.bytes,
+            };
+            sum.from_clients += since(now[0], clients);
+            sum.from_backends += since(now[1], backends);
         }
         Ok(sum)
     }

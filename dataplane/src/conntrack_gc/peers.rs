@@ -33,19 +33,14 @@ pub(super) fn send(
             let mut client = Client::connect(own, key, (node, address)).await?;
             client.extend(&extensions).await?;
             let silences = client.check(&checks.iter().map(|it| it.0).collect::<Vec<_>>()).await?;
-            let apply = move || {
-                checks
-                    .into_iter()
-                    .zip(silences)
-                    .try_for_each(|(it, idle_ticks)| update(&maps, it, idle_ticks))
-            };
+            let mut answers = checks.into_iter().zip(silences);
+            let apply = move || answers.try_for_each(|(it, idle)| update(&maps, it, idle));
             anyhow::Ok(tokio::task::spawn_blocking(apply).await??)
         };
         tokio::spawn(async move {
-            if let Err(error) =
-                tokio::time::timeout(TIMEOUT, calls).await.map_err(Into::into).flatten()
-            {
-                tracing::debug!(peer = %address, "cannot ask about silent flows: {error:#}");
+            let result = tokio::time::timeout(TIMEOUT, calls).await;
+            if let Err(error) = result.map_err(Into::into).flatten() {
+                tracing::debug!(peer = %address, "cannot ask about idle flows: {error:#}");
             }
         });
     }

@@ -34,6 +34,7 @@ impl TryFrom<v1::Filter> for Filter {
             (!text.is_empty()).then(|| parse(text).ok_or_else(malformed)).transpose()
         }
         let ip = |text: &str| text.parse::<IpAddr>().ok();
+        let prefix = |text: &str| text.parse().ok().or(ip(text).map(IpNet::from));
         let port = u16::try_from(filter.port).map_err(|_| {
             Invalid::Malformed(format!("the filter's port {} is too high", filter.port))
         })?;
@@ -41,9 +42,7 @@ impl TryFrom<v1::Filter> for Filter {
             protocol: filter.protocol().try_into().ok(),
             address: field("address", &filter.address, ip)?,
             port: (port != 0).then_some(port),
-            client: field("client", &filter.client, |text| {
-                text.parse().ok().or(ip(text).map(IpNet::from))
-            })?,
+            client: field("client", &filter.client, prefix)?,
             backend: field("backend", &filter.backend, ip)?,
             gateway: Some(filter.gateway).filter(|gateway| !gateway.is_empty()),
         })

@@ -54,10 +54,8 @@ impl Backends for Service {
         let mut listeners = Vec::new();
         for frontend in frontends {
             let (frontend, groups) = (Some(frontend.into()), vec![group.clone()]);
-            listeners.push((
-                Listener::try_from(v1::Listener { frontend, groups, ..v1::Listener::default() })?,
-                false,
-            ));
+            let listener = v1::Listener { frontend, groups, ..v1::Listener::default() };
+            listeners.push((Listener::try_from(listener)?, false));
         }
         self.0.programmer.call(async |it| it.set_manual(listeners).await).await?;
         Ok(confirm(frontends[0], &format!("was updated with {} backends", targets.len())))

@@ -2,11 +2,7 @@
 
 use std::{io, sync::Arc};
 
-use blixt_ebpf::config;
-use blixt_proto::{
-    model::{Forwarding, Policy},
-    v1,
-};
+use blixt_proto::v1;
 use futures::executor::block_on;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -48,24 +44,13 @@ pub(super) fn listeners(
             backends
                 .extend(backend.map(|it| names.backend(programmer, &it, shares.get(key).copied())));
         }
-        let policy = Policy {
-            client_affinity: plan.has(config::Listener::CLIENT_AFFINITY),
-            allowed_sources: plan
-                .has(config::Listener::RESTRICTS_SOURCES)
-                .then(|| plan.prefixes().collect()),
-            idle_timeout_seconds: Some(plan.listener.idle),
-            forwarding: if plan.listener.forwarding == config::Forwarding::DIRECT {
-                Forwarding::Direct
-            } else {
-                Forwarding::Nat
-            },
-        };
+
         let counters = agent.maps.counters_of(plan.listener.id)?;
         states.push(v1::ListenerState {
             frontend: Some(frontend.into()),
             origin: names.origin(),
             manual: plan.is_manual(),
-            policy: Some((&policy).into()),
+            policy: Some((&plan.policy()).into()),
             backends,
             refused_share: plan.refused_share(),
             from_clients: Some(names::traffic(counters.from_clients)),

@@ -124,13 +124,8 @@ impl NameCache {
 
 /// Where a tuple is addressed to, also if that is no listener.
 pub(super) fn frontend(client: &Tuple) -> v1::Frontend {
-    plan::frontend_of(&client.frontend()).map_or_else(
-        || v1::Frontend {
-            protocol: 0,
-            address: client.destination.with(client.destination_port).to_string(),
-        },
-        Into::into,
-    )
+    let address = client.destination.with(client.destination_port).to_string();
+    plan::frontend_of(&client.frontend()).map_or(v1::Frontend { protocol: 0, address }, Into::into)
 }
 
 pub(super) fn traffic(Traffic { packets, bytes }: Traffic) -> v1::Traffic {

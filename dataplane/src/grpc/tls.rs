@@ -41,16 +41,9 @@ pub(super) fn incoming(
             accepted.await.with_context(|| format!("from {peer}"))
         }
     };
-    TcpListenerStream::new(listener).map(handshake).buffer_unordered(HANDSHAKES).filter_map(
-        |result| {
-            future::ready(
-                result
-                    .inspect_err(|error| tracing::warn!("refused a connection: {error:#}"))
-                    .ok()
-                    .map(Ok),
-            )
-        },
-    )
+    let refused = |error: &anyhow::Error| tracing::warn!("refused a connection: {error:#}");
+    let handshakes = TcpListenerStream::new(listener).map(handshake).buffer_unordered(HANDSHAKES);
+    handshakes.filter_map(move |result| future::ready(result.inspect_err(refused).ok().map(Ok)))
 }
 
 /// An interceptor that admits the clients whose certificate has one of these names.

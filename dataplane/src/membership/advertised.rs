@@ -27,20 +27,11 @@ impl AdvertisedState {
 
     /// At least one page, so that there is always an answer.
     pub(super) fn to_pages(&self, key: &Key) -> Vec<Page> {
-        let links =
-            self.links.iter().take(MAX_LINKS).filter(|link| link.prefix_len() > 0).map(|link| {
-                Entry {
-                    address: link.addr().into(),
-                    prefix_length: link.prefix_len().into(),
-                    epoch: 0,
-                }
-            });
-        let claim = |(ip, epoch): (&IpAddr, &u32)| Entry {
-            address: (*ip).into(),
-            prefix_length: 0,
-            epoch: *epoch,
-        };
-        let mut entries: Vec<_> = links.chain(self.claims.iter().map(claim)).collect();
+        let links = self.links.iter().take(MAX_LINKS).filter(|link| link.prefix_len() > 0);
+        let links = links.map(|link| (link.addr().into(), link.prefix_len().into(), 0));
+        let claims = self.claims.iter().map(|(ip, epoch)| ((*ip).into(), 0, *epoch));
+        let entry = |(address, prefix_length, epoch)| Entry { address, prefix_length, epoch };
+        let mut entries: Vec<_> = links.chain(claims).map(entry).collect();
         entries.resize(entries.len().max(1).next_multiple_of(Page::ENTRIES), Entry::default());
 
         let version = key.sign(bytemuck::cast_slice(&entries).iter().copied());

@@ -22,7 +22,7 @@ const MAX_PREFIXES: usize = 2 * limits::ADDRESSES;
 /// What has changed, in enough detail to tell which paths are worth asking for again.
 #[derive(Debug, Default)]
 pub(crate) struct Changes {
-    is_everything: bool,
+    pub(crate) is_everything: bool,
     devices: BTreeSet<u32>,
     addresses: BTreeSet<IpAddr>,
     prefixes: BTreeSet<IpNet>,
@@ -38,10 +38,6 @@ impl Changes {
     #[cfg(test)]
     pub(crate) fn of_route(destination: IpNet) -> Self {
         Self { prefixes: [destination].into(), ..Self::default() }
-    }
-
-    pub(crate) fn is_everything(&self) -> bool {
-        self.is_everything
     }
 
     /// Whether any device, or its addresses, may have changed.

@@ -119,7 +119,7 @@ impl Masquerade {
 
     fn rules(&self) -> Vec<Vec<Expressions>> {
         let ranges = || ranges_between_tunnels(&self.nat_ports).into_iter().map(Some).chain([None]);
-        let sources = [host::SOURCE_V4.into(), host::SOURCE_V6.into()].into_iter();
+        let sources = host::SOURCES.into_iter();
         sources.flat_map(|source| ranges().map(move |ports| masquerade(source, ports))).collect()
     }
 }
@@ -145,12 +145,8 @@ fn masquerade(source: IpAddr, ports: Option<RangeInclusive<u16>>) -> Vec<Express
     const NFTA_MASQ_REG_PROTO_MAX: u16 = 3;
     let load = |base, offset, len| {
         let to = Payload::DestinationRegister(Register::Reg1);
-        Expressions::Payload(vec![
-            to,
-            Payload::Base(base),
-            Payload::Offset(offset),
-            Payload::Len(len),
-        ])
+        let (base, offset, len) = (Payload::Base(base), Payload::Offset(offset), Payload::Len(len));
+        Expressions::Payload(vec![to, base, offset, len])
     };
     let compare = |operator, value: &[u8]| {
         let value = Cmp::Data(DataAttribute::Value(value.into()));

@@ -1,6 +1,6 @@
 //! Asking the kernel for routes, and routing addresses into the host pair.
 
-use std::net::IpAddr;
+use std::{future::ready, net::IpAddr};
 
 use futures::TryStreamExt;
 use ipnet::IpNet;
@@ -138,18 +138,10 @@ impl Netlink {
                 parts.ifindex == Some(ifindex) && message.header.protocol == RouteProtocol::Static;
             let is_by_rule = message.attributes.contains(&RouteAttribute::Table(rules::TABLE));
             let route = HostRoute { ifindex, is_by_rule, ..HostRoute::default() };
-            std::future::ready(Ok(parts
-                .destination
-                .filter(|_| is_ours)
-                .map(|prefix| (prefix.addr(), route))))
+            ready(Ok(parts.destination.filter(|_| is_ours).map(|prefix| (prefix.addr(), route))))
         };
-        self.0
-            .route()
-            .get(RouteMessage::default())
-            .execute()
-            .try_filter_map(ours)
-            .try_collect()
-            .await
+        let all = self.0.route().get(RouteMessage::default()).execute();
+        all.try_filter_map(ours).try_collect().await
     }
 
     pub(crate) async fn set_host_route(

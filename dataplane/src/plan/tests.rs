@@ -1,7 +1,7 @@
 use std::net::Ipv4Addr;
 
 use blixt_ebpf::choice::Choice;
-use blixt_proto::model::{Endpoint, Origin, Policy};
+use blixt_proto::model::{Origin, Policy};
 
 use super::*;
 

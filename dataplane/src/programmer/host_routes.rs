@@ -1,4 +1,5 @@
 //! The routes and rules that lead clients on this node, and in its pods, into the host pair.
+//! The SNAT sources in [`host`] are routed too, so that replies through the stack find the programs.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,9 +16,6 @@ use crate::{
     announce::Entries,
     netlink::{Changes, HostRoute},
 };
-
-/// Routed like addresses, so that the replies of flows through the stack find the programs.
-const HOST_SOURCES: [IpAddr; 2] = [IpAddr::V4(host::SOURCE_V4), IpAddr::V6(host::SOURCE_V6)];
 
 #[derive(Default)]
 pub(super) struct HostRoutes {
@@ -54,7 +52,7 @@ impl HostRoutes {
     }
 
     fn mark_all_stale(&mut self) {
-        self.stale.extend(self.entries.keys().chain(self.routes.keys()).chain(&HOST_SOURCES));
+        self.stale.extend(self.entries.keys().chain(self.routes.keys()).chain(&host::SOURCES));
         self.stale.extend(self.rules.iter().map(|it| it.address.ip()));
     }
 
@@ -71,7 +69,7 @@ impl HostRoutes {
                 old.keys().chain(entries.keys()).filter(|ip| old.get(ip) != entries.get(ip)),
             );
         }
-        let templates = HOST_SOURCES.map(|ip| interfaces.host_route(ip));
+        let templates = host::SOURCES.map(|ip| interfaces.host_route(ip));
         if mem::replace(&mut self.templates, templates) != templates {
             self.mark_all_stale();
         }
@@ -80,9 +78,9 @@ impl HostRoutes {
             let flags = entry.map_or(0, |entry| entry.flags & (Entry::EXCLUSIVE | Entry::MANAGED));
             let is_by_rule = flags == Entry::MANAGED;
             let route = templates[usize::from(ip.is_ipv6())]
-                .filter(|_| flags != 0 || HOST_SOURCES.contains(&ip));
+                .filter(|_| flags != 0 || host::SOURCES.contains(&ip));
             self.route(ip, route.map(|route| HostRoute { is_by_rule, ..route }), interfaces).await;
-            let ruled = listeners.frontends_on(ip).filter(|_| is_by_rule && route.is_some());
+            let ruled = listeners.on(ip).filter(|_| is_by_rule && route.is_some()).map(|it| *it.0);
             self.set_rules(ip, &ruled.collect(), interfaces).await;
         }
     }

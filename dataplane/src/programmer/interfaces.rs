@@ -204,13 +204,7 @@ impl Interfaces {
     }
 
     fn through_stack(&self, address: IpAddr) -> Path {
-        let source: IpAddr =
-            if address.is_ipv4() { host::SOURCE_V4.into() } else { host::SOURCE_V6.into() };
-        Path {
-            ifindex: self.pair.host,
-            mtu: u32::MAX,
-            next_hop: address.into(),
-            source: source.into(),
-        }
+        let source = host::SOURCES[usize::from(address.is_ipv6())].into();
+        Path { ifindex: self.pair.host, mtu: u32::MAX, next_hop: address.into(), source }
     }
 }

@@ -11,7 +11,7 @@ use std::{
 use blixt_ebpf::choice::{Chunk, ChunkKey};
 use blixt_proto::{
     Invalid, limits,
-    model::{Frontend, Listener, Protocol},
+    model::{Frontend, Listener, Protocol, patch},
     packed,
 };
 use prost::bytes::Bytes;
@@ -107,18 +107,12 @@ impl Listeners {
             retired[0].extend(keys.filter(|key| !chunk_sets.contains(&key.chunk_set)));
         }
 
-        let installed: BTreeMap<_, _> = plans
-            .into_iter()
-            .map(|(frontend, plan)| {
-                (
-                    frontend,
-                    Installed { plan: Plan { chunks: Vec::new(), ..plan }, model: Model(None) },
-                )
-            })
-            .collect();
-        let mut totals = Totals::default();
-        for listener in installed.values() {
-            totals.replace(None, Some(listener));
+        let (mut installed, mut totals) = (BTreeMap::new(), Totals::default());
+        for (frontend, plan) in plans {
+            let listener =
+                Installed { plan: Plan { chunks: Vec::new(), ..plan }, model: Model(None) };
+            totals.replace(None, Some(&listener));
+            installed.insert(frontend, listener);
         }
         Ok(Self { maps, installed, totals, counters, retired })
     }
@@ -132,13 +126,8 @@ impl Listeners {
     }
 
     /// The listeners on one address.
-    pub(super) fn on(&self, address: IpAddr) -> impl Iterator<Item = &Installed> {
-        self.installed.range(on(address)).map(|(_, it)| it)
-    }
-
-    /// Their frontends.
-    pub(super) fn frontends_on(&self, address: IpAddr) -> impl Iterator<Item = Frontend> {
-        self.installed.range(on(address)).map(|(frontend, _)| *frontend)
+    pub(super) fn on(&self, address: IpAddr) -> impl Iterator<Item = (&Frontend, &Installed)> {
+        self.installed.range(on(address))
     }
 
     /// How many listeners and endpoints there are.
@@ -215,13 +204,9 @@ impl Listeners {
         }
 
         self.totals.replace(self.installed.get(&frontend), new.as_ref());
-        match new {
-            Some(mut new) => {
-                new.plan.chunks = Vec::new();
-                self.installed.insert(frontend, new)
-            }
-            None => self.installed.remove(&frontend),
-        };
+        let without_chunks =
+            |it: Installed| Installed { plan: Plan { chunks: vec![], ..it.plan }, ..it };
+        patch(&mut self.installed, [(frontend, new.map(without_chunks))]);
         Ok(())
     }
 

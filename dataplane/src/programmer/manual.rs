@@ -27,9 +27,7 @@ impl Programmer {
             let frontend = listener.frontend;
             self.check_not_managed(frontend)?;
             if self.interfaces.is_own(frontend.address.ip()) {
-                return Err(
-                    Invalid::Malformed(format!("{frontend} is on the node's own address")).into()
-                );
+                Err(Invalid::Malformed(format!("{frontend} is on the node's own address")))?;
             }
             let announced = if announce { config::Listener::ANNOUNCED } else { 0 };
             let listener = Listener { origin: Origin::default(), ..listener };

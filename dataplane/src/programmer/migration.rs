@@ -47,12 +47,8 @@ impl Programmer {
                     Entry::Occupied(source) => *source.get(),
                     Entry::Vacant(place) => {
                         let Some(backend) = maps.backends.get(&flow.backend)? else { continue };
-                        *place.insert(
-                            self.interfaces
-                                .open_path(backend.address.into(), backend.node)
-                                .await
-                                .source,
-                        )
+                        let path = self.interfaces.open_path(backend.address.into(), backend.node);
+                        *place.insert(path.await.source)
                     }
                 };
                 if host::is_source(source) {

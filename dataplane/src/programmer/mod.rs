@@ -151,7 +151,7 @@ impl Programmer {
         self.attach()?;
         self.host_routes.check(changes, &self.interfaces).await?;
         let all =
-            changes.is_everything().then(|| self.listeners.iter().map(|(it, _)| it.address.ip()));
+            changes.is_everything.then(|| self.listeners.iter().map(|(it, _)| it.address.ip()));
         Ok(self.assign_addresses(BTreeMap::new(), all.into_iter().flatten().collect()).await?)
     }
 
@@ -245,7 +245,7 @@ impl Programmer {
         let named = self.addresses().managed;
         let unnamed = touched.iter().filter(|ip| !named.contains_key(ip)).chain(managed.keys());
         let is_announced =
-            |ip| self.listeners.on(ip).map(|it| it.plan.has(config::Listener::ANNOUNCED)).max();
+            |ip| self.listeners.on(ip).map(|it| it.1.plan.has(config::Listener::ANNOUNCED)).max();
         let unmanaged: BTreeMap<_, _> = unnamed.map(|ip| (*ip, is_announced(*ip))).collect();
         if !unmanaged.is_empty() {
             self.channels.announcer.call(async |it| it.assign(managed, unmanaged)).await?;
@@ -280,18 +280,17 @@ impl Programmer {
     pub(crate) fn tables(&self) -> io::Result<Vec<v1::Table>> {
         let flows = usize::try_from(self.maps.usage_of(Addr::default())?.flows).unwrap_or(0);
         let (listeners, endpoints) = self.listeners.sizes();
-        let table = |(name, used, capacity): (&str, usize, usize)| v1::Table {
-            name: name.into(),
-            used: used as u64,
-            capacity: capacity as u64,
-        };
         Ok([
             ("flows", flows, self.interfaces.options.max_flows as usize),
             ("listeners", listeners, limits::LISTENERS),
             ("endpoints", endpoints, limits::ENDPOINTS),
             ("addresses", self.addresses().entries.len(), limits::ADDRESSES),
         ]
-        .map(table)
+        .map(|(name, used, most)| v1::Table {
+            name: name.into(),
+            used: used as u64,
+            capacity: most as u64,
+        })
         .into())
     }
 

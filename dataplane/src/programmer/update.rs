@@ -1,6 +1,6 @@
 //! Taking the control plane's snapshots and deltas. Each is checked whole before any of it is written.
 
-use std::{collections::BTreeSet, io, mem};
+use std::{collections::BTreeSet, mem};
 
 use blixt_proto::{
     Invalid, limits,
@@ -41,13 +41,8 @@ impl Programmer {
     pub(crate) async fn change(&mut self, delta: packed::Delta) -> Result<(), Refused> {
         let packed::Delta { addresses, listeners, removed_addresses, removed_listeners, cluster } =
             delta;
-        let delta = Delta::try_from(v1::Delta {
-            addresses,
-            listeners: Vec::new(),
-            removed_addresses,
-            removed_listeners,
-            cluster,
-        })?;
+        let removals = v1::Delta { removed_addresses, removed_listeners, ..v1::Delta::default() };
+        let delta = Delta::try_from(v1::Delta { addresses, cluster, ..removals })?;
         // Copies, since each would otherwise keep a whole buffer alive.
         let listeners = listeners.iter().map(|it| Bytes::copy_from_slice(it));
         let listed = self.read(listeners, &mut delta.listeners.keys().copied().collect())?;
@@ -100,10 +95,7 @@ impl Programmer {
         for (frontend, model) in renamed {
             self.listeners.rename(frontend, model);
         }
-        Ok(self.apply(delta, edits, seed).await?)
-    }
 
-    async fn apply(&mut self, delta: Delta, edits: Edits, seed: u64) -> io::Result<()> {
         if let Some(cluster) = delta.cluster {
             (self.settings.seed, self.settings.key) = (seed, bytemuck::cast(cluster.key.0));
             self.renew()?;
@@ -111,6 +103,6 @@ impl Programmer {
             self.channels.prober.call(async |it| it.assign(cluster)).await?;
             self.channels.announcer.call(async |it| it.elect_if(false)).await?;
         }
-        self.edit(edits, delta.addresses).await
+        Ok(self.edit(edits, delta.addresses).await?)
     }
 }

@@ -9,7 +9,7 @@ use blixt_ebpf::{flow::Tuple, header::TCP, nat::kfunc};
 
 use crate::{
     kernel::size,
-    packet::{Skb, fib::Context},
+    packet::{Frame, Skb, fib::Context},
 };
 
 /// `BPF_F_CURRENT_NETNS`.

@@ -65,12 +65,6 @@ pub(crate) fn open(skb: Skb, client: &Tuple, new: &NewFlow) -> Result<(), Reason
     Ok(())
 }
 
-/// Notes that a flow's client has shown that it gets our packets.
-#[inline(always)]
-pub(crate) fn confirm(client: &Tuple) {
-    account(&client.destination, 0, -1);
-}
-
 /// Why an address may not add to the table now.
 #[inline(never)]
 fn shortage(address: &Addr, forwarding: Forwarding) -> Option<Reason> {
@@ -141,6 +135,7 @@ pub(crate) fn start_time_wait(flow: &Flow, now: Tick) {
     }
 }
 
+/// Adds to the counts in `USAGE`, of the address and of the node.
 #[inline(always)]
 fn account(address: &Addr, flows: i32, unconfirmed: i32) {
     let add = |address: &Addr| {

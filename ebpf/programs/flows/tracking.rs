@@ -86,7 +86,7 @@ fn follow(flow: &mut Flow, packet: &Packet, now: Tick) {
     let was_unconfirmed = flow.is_unconfirmed();
     flow.follow_client(packet.tcp());
     if was_unconfirmed && !flow.is_unconfirmed() {
-        super::confirm(&packet.tuple);
+        super::account(&packet.tuple.destination, 0, -1);
     }
     if packet.segment.has(Tcp::FIN | Tcp::RST) {
         super::start_time_wait(flow, now);

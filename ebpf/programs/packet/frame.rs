@@ -5,7 +5,7 @@
 use blixt_ebpf::{Addr, Mac, Tick, checksum::Sum, header::Ethernet, route_cache::Route};
 use bytemuck::Pod;
 
-use super::Packet;
+use super::{Packet, fib::Context};
 use crate::maps::PEER_MACS;
 
 /// A frame as a hook passes it to a program.
@@ -22,8 +22,8 @@ pub(crate) trait Frame: Copy {
     /// The payload of each segment of a GSO packet (`gso_size`); zero for an ordinary one.
     fn segment_size(self) -> u32;
 
-    /// The MTU of a device; zero if it is gone.
-    fn mtu_of(self, ifindex: u32) -> u32;
+    /// The program's context, for the helpers that tc and XDP share.
+    fn context(self) -> Context;
 
     /// Whether [`Frame::update_l4_checksum`] can keep this transport checksum right.
     fn can_update_checksum(self, packet: &Packet, checksum: u16) -> bool;

@@ -71,8 +71,8 @@ impl Frame for Skb {
     }
 
     #[inline(always)]
-    fn mtu_of(self, ifindex: u32) -> u32 {
-        fib::mtu_of(self.0.cast(), ifindex)
+    fn context(self) -> fib::Context {
+        self.0.cast()
     }
 
     #[inline(always)]
@@ -136,11 +136,6 @@ impl Skb {
     #[expect(clippy::needless_pass_by_value, reason = "takes the context's place")]
     pub(crate) fn new(context: TcContext) -> Self {
         Self(context.skb.skb)
-    }
-
-    #[inline(always)]
-    pub(crate) fn context(self) -> fib::Context {
-        self.0.cast()
     }
 
     /// Whether the programs have given it its tuple, which tells it from the stack's own packets.
@@ -297,18 +292,6 @@ impl Skb {
         // SAFETY: it takes no pointer but the context.
         check(unsafe { bpf_skb_change_head(self.0, Ethernet::LEN, 0) })?;
         self.store(Ethernet::LEN - 2, &self.ether_type())
-    }
-
-    /// The node's route to `destination` by the given device, if it has one.
-    #[inline(always)]
-    pub(crate) fn fib_lookup(self, ifindex: u32, destination: Addr) -> Option<fib::FibRoute> {
-        fib::lookup(self.0.cast(), ifindex, destination, true)
-    }
-
-    /// Whether the node forwards packets for `destination` by the given device.
-    #[inline(always)]
-    pub(crate) fn routes_by(self, ifindex: u32, destination: Addr) -> bool {
-        fib::lookup(self.0.cast(), ifindex, destination, false).is_some()
     }
 
     /// Sends a copy out by a device, at once.

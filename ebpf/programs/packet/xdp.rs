@@ -44,8 +44,8 @@ impl Frame for Xdp {
     }
 
     #[inline(always)]
-    fn mtu_of(self, ifindex: u32) -> u32 {
-        fib::mtu_of(self.0.cast(), ifindex)
+    fn context(self) -> fib::Context {
+        self.0.cast()
     }
 
     /// A virtual device can deliver a packet whose sender left the checksum for a NIC to finish

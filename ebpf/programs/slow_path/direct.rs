@@ -12,7 +12,7 @@ use blixt_ebpf::{
 
 use crate::{
     maps::{self, PEERS},
-    packet::{Frame, Packet, Skb, rewrite::rewrite, skb},
+    packet::{Frame, Packet, Skb, fib, rewrite::rewrite, skb},
     verdict::Verdict,
 };
 
@@ -33,7 +33,7 @@ pub(crate) fn forwarding(
         ifindex,
         is_local: ifindex == settings.host_ifindex,
         is_from_peer: skb.is_from_peer(),
-        has_return_route: skb.routes_by(ifindex, client.source),
+        has_return_route: fib::lookup(skb.context(), ifindex, client.source, false).is_some(),
     };
     arrival
         .forwarding(backend.is_on(settings.node), PEERS.get(&backend.node))

@@ -10,7 +10,12 @@ use blixt_ebpf::{
 
 use crate::{
     maps,
-    packet::{Frame, Packet, SAFE_SIZE, Skb, fib::FibRoute, rewrite::rewrite, skb},
+    packet::{
+        Frame, Packet, SAFE_SIZE, Skb,
+        fib::{self, FibRoute},
+        rewrite::rewrite,
+        skb,
+    },
     verdict::Verdict,
 };
 
@@ -55,7 +60,7 @@ pub(crate) fn to_client(
     now: Tick,
 ) -> Verdict {
     let ifindex = flow.hop.ifindex;
-    let sent = prepare(skb, packet, to, ifindex, || skb.mtu_of(ifindex));
+    let sent = prepare(skb, packet, to, ifindex, || fib::mtu_of(skb.context(), ifindex));
     let sent = sent.and_then(|exit| {
         if matches!(exit, Exit::Taken) {
             return Ok(());
@@ -75,7 +80,7 @@ pub(crate) fn to_client(
 /// from the stack still has its route into the host pair. So one that must wait gets a new route.
 #[inline(never)]
 fn by_route(skb: Skb, destination: &Addr, ifindex: u32) -> bool {
-    match skb.fib_lookup(ifindex, *destination) {
+    match fib::lookup(skb.context(), ifindex, *destination, true) {
         Some(FibRoute { next_hop, macs: Some(_) }) => skb::redirect_to(ifindex, next_hop),
         Some(_) => skb::redirect_routed(ifindex),
         None => return false,

@@ -167,13 +167,19 @@ impl Claims {
         }
     }
 
+    /// Raises the epochs of the provisional claims that a client has used, and returns their addresses.
+    pub(super) fn confirm(&mut self, is_used: impl Fn(IpAddr) -> bool) -> Vec<IpAddr> {
+        let epoch = self.next_epoch();
+        let used = self.own.iter_mut().filter(|(ip, it)| it.epoch == PROVISIONAL && is_used(**ip));
+        used.map(|(ip, claim)| {
+            claim.epoch = epoch;
+            *ip
+        })
+        .collect()
+    }
+
     /// Decides on each address.
-    pub(super) fn update(
-        &mut self,
-        addresses: &[IpAddr],
-        view: &View,
-        is_used: impl Fn(IpAddr) -> bool,
-    ) -> Outcome {
+    pub(super) fn update(&mut self, addresses: &[IpAddr], view: &View) -> Outcome {
         let epochs = view.live.all.iter().flat_map(|peer| peer.advertised.claims.values());
         self.highest = epochs.copied().fold(self.highest, u32::max);
         let (before, was_vacant) = (mem::take(&mut self.own), mem::take(&mut self.vacant));
@@ -194,11 +200,7 @@ impl Claims {
                 }
                 Decision::Leave => {}
                 Decision::Keep { is_contested } => {
-                    let mut claim = Claim { is_contested, ..before[&address] };
-                    if claim.epoch == PROVISIONAL && is_used(address) {
-                        claim.epoch = self.next_epoch();
-                    }
-                    self.keep(address, claim, &mut update);
+                    self.keep(address, Claim { is_contested, ..before[&address] }, &mut update);
                 }
                 Decision::Contend { rank } => {
                     let since = was_vacant.get(&address).filter(|_| !view.is_listening);

@@ -112,12 +112,15 @@ impl Speaker {
         [old, members]: [&Arc<Members>; 2],
         is_new_round: bool,
     ) -> BTreeSet<IpAddr> {
+        // First, as the same snapshot may show the former owner to be back, though clients have
+        // left it.
+        let entry = |ip: IpAddr| self.context.maps.addresses.get(&ip.into()).ok().flatten();
+        let confirmed = self.claims.confirm(|ip| entry(ip).is_some_and(|it| it.is_used != 0));
         let (advertised, is_excluded) = (&self.advertised(members), members.role == Role::Excluded);
         let me = Candidate { id: members.id, is_excluded, advertised };
         let view = View::new(me, members, is_new_round);
-        let entry = |ip: IpAddr| self.context.maps.addresses.get(&ip.into()).ok().flatten();
-        let is_used = |ip| entry(ip).is_some_and(|it| it.is_used != 0);
-        let Outcome { before, moved, to_probe } = self.claims.update(addresses, &view, is_used);
+
+        let Outcome { before, moved, to_probe } = self.claims.update(addresses, &view);
         for address in to_probe {
             self.announcements.neighbours.probe(&members.uplinks, address);
         }
@@ -150,6 +153,6 @@ impl Speaker {
             fetch_flows(in_phase(Phase::Active).collect(), returned, Cause::Return);
         }
         let claimed = before.keys().chain(after.keys()).copied();
-        claimed.filter(|ip| before.get(ip) != after.get(ip)).chain(moved).collect()
+        claimed.filter(|ip| before.get(ip) != after.get(ip)).chain(moved).chain(confirmed).collect()
     }
 }

@@ -116,11 +116,8 @@ fn adopt(maps: &Maps, node: u64, tuple: Tuple, held: &HeldFlow) -> anyhow::Resul
     let translated = rpc::tuple(held.protocol, held.client.as_ref(), held.backend.as_ref());
     let translated = translated.context("a malformed flow")?;
     let frontend = plan::frontend_of(&tuple.frontend()).context("a malformed flow")?;
-    let key = plan::backend_key(
-        plan::listener_id(frontend),
-        translated.destination.with(translated.destination_port),
-    );
-    let now = bpf::now();
+    let endpoint = translated.destination.with(translated.destination_port);
+    let (key, now) = (plan::backend_key(plan::listener_id(frontend), endpoint), bpf::now());
     let Some(entry) = maps.backends.get(&key)? else { return Ok(()) };
     if let Some(own) = maps.flows.get(&tuple)? {
         // A datagram that came before this answer has opened a flow anew, which gives way.
