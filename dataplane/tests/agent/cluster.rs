@@ -217,5 +217,6 @@ pub(crate) fn assert_owners_stay(owners: impl Fn(IpAddr) -> Vec<usize>, expected
     let start = Instant::now();
     while start.elapsed() < Duration::from_secs(2) {
         assert_eq!(addresses().map(&owners), expected);
+        thread::sleep(Duration::from_millis(50));
     }
 }

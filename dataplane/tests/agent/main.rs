@@ -6,6 +6,7 @@ mod api;
 mod capacity;
 mod cluster;
 mod direct;
+mod elections;
 mod endpoint_changes;
 mod failover;
 mod fast_path;

@@ -1,6 +1,7 @@
 //! What most tests start from.
 
 use std::{
+    env,
     fmt::Debug,
     io,
     net::{Ipv4Addr, SocketAddr},
@@ -23,6 +24,22 @@ pub(crate) const PROTOCOLS: [Protocol; 2] = [Protocol::Tcp, Protocol::Udp];
 /// The port of the frontends, and that of the servers.
 pub(crate) const PORT: u16 = 80;
 pub(crate) const TARGET: u16 = 8080;
+
+/// These tests mostly wait for timers, so more of them run at once than there are cores. Cargo has
+/// no such setting for one suite. `--test-threads` and `RUST_TEST_THREADS` still override this.
+#[used]
+#[expect(unsafe_code, reason = "must run before the test harness does")]
+#[unsafe(link_section = ".init_array")]
+static MORE_THREADS: extern "C" fn() = {
+    extern "C" fn set() {
+        if env::var_os("RUST_TEST_THREADS").is_none() {
+            let cores = thread::available_parallelism().map_or(1, usize::from);
+            // SAFETY: the process has no other thread yet.
+            unsafe { env::set_var("RUST_TEST_THREADS", (3 * cores).to_string()) };
+        }
+    }
+    set
+};
 
 /// A network whose first node runs the agent. Each node has a pod that serves [`TARGET`].
 pub(crate) struct Lab {

@@ -198,9 +198,12 @@ impl Agent {
         })
     }
 
-    /// Its status.
+    /// Its status. Tests poll this, so it is read by the Unix socket, which needs no TLS handshake.
     pub fn status(&self) -> v1::Status {
-        let status = self.debug(async |client| client.get_status(v1::GetStatusRequest {}).await);
+        let status = self.block_on(async || {
+            let client = DebugClient::connect(format!("unix://{}", self.socket().display())).await;
+            client.expect("the agent answers").get_status(v1::GetStatusRequest {}).await
+        });
         status.expect("the agent has a status").into_inner()
     }
 
