@@ -1,8 +1,8 @@
 //! Sending requests to a part of the agent that owns its state, and giving that part a thread.
 
-use std::{io, time::Duration};
+use std::{io, pin::pin, time::Duration};
 
-use futures::future::LocalBoxFuture;
+use futures::future::{Either, LocalBoxFuture, select};
 use tokio::{
     runtime::Builder,
     sync::{mpsc, oneshot},
@@ -41,9 +41,12 @@ impl<T> Handle<T> {
         let (reply, result) = oneshot::channel();
         let request: Request<T> =
             Box::new(|part| Box::pin(async { drop(reply.send(work(part).await)) }));
-        // If the part is gone, this drops `reply`.
         drop(self.0.send(request).await);
-        result.await.map_err(|_| io::Error::other("the agent is stopping"))?
+        tokio::select! {
+            biased;
+            Ok(result) = result => result,
+            () = self.0.closed() => Err(io::Error::other("the agent is stopping").into()),
+        }
     }
 
     /// Like [`Handle::call`], for work that neither waits nor fails.
@@ -61,14 +64,14 @@ pub(crate) async fn on_thread<R: Send + 'static>(
     work: impl AsyncFnOnce() -> anyhow::Result<R> + Send + 'static,
 ) -> anyhow::Result<R> {
     let (_running, stopped) = oneshot::channel::<()>();
-    let run = async || {
-        tokio::select! {
-            result = work() => result,
-            _ = stopped => anyhow::bail!("the agent is stopping"),
+    let run = || {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        match runtime.block_on(select(pin!(work()), stopped)) {
+            Either::Left((result, _)) => result,
+            Either::Right(_) => anyhow::bail!("the agent is stopping"),
         }
     };
-    task::spawn_blocking(|| Builder::new_current_thread().enable_all().build()?.block_on(run()))
-        .await?
+    task::spawn_blocking(run).await?
 }
 
 /// Ticks that do not come in a burst after a stall.

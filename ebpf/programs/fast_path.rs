@@ -2,7 +2,7 @@
 //!
 //! It passes other traffic after two Bloom filter tests, and rewrites the plain packets of known flows
 //! in place. It changes no packet and counts none until it is sure to finish, so it can leave any
-//! packet to the [slow path](crate::slow_path) untouched.
+//! packet to the slow path untouched.
 //!
 //! Cache misses and helper calls are most of what a packet costs, so the aim is to have few.
 

@@ -41,7 +41,7 @@ pub(crate) struct Scratch {
     pub(crate) fragment: Early,
 }
 
-/// A search for a source port, which [`crate::flows::ports`] carries out.
+/// A search for a source port, which `flows::ports` carries out.
 #[derive(Zeroable)]
 #[repr(C)]
 pub(crate) struct Search {

@@ -91,7 +91,7 @@ pub struct Flow {
     /// Its key in `BACKENDS`.
     pub backend: u64,
     /// For a flow that is redirected to a peer, that node's key in `PEERS`. Any other flow keeps
-    /// its [cached route](crate::route_cache) here.
+    /// its cached route here.
     pub node: u64,
     /// The next hop for replies.
     pub hop: Hop,

@@ -23,7 +23,7 @@ pub fn generation_of(backend: u64) -> u32 {
     backend as u32 % GENERATIONS
 }
 
-/// What a flow caches, in [`crate::flow::Flow::node`].
+/// What a flow caches, in `Flow::node`.
 #[repr(C, align(8))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct CachedRoute {
@@ -31,7 +31,7 @@ pub struct CachedRoute {
     pub generation: u32,
     /// Its index in `ROUTES`.
     pub route: u16,
-    /// Its listener's slot in the [fast path's counters](crate::counters::FastCounters).
+    /// Its listener's slot in the fast path's counters.
     pub counter_slot: u16,
 }
 

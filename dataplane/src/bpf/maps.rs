@@ -107,13 +107,13 @@ impl Maps {
             sum.flows += cpu.flows;
         }
         if let Some(CounterSlot { slot, inherited, .. }) = self.counter_slots.get(&listener)? {
-            let (now, [clients, backends]) = (self.slot_total(slot)?, inherited);
-            let since = |now: Traffic, old: Traffic| Traffic {
-                packets: now.packets - old.packets,
-                bytes: now.bytes - old.bytes,
-            };
-            sum.from_clients += since(now[0], clients);
-            sum.from_backends += since(now[1], backends);
+            let totals = self.slot_total(slot)?.into_iter().zip(inherited);
+            for (sum, (now, old)) in
+                [&mut sum.from_clients, &mut sum.from_backends].into_iter().zip(totals)
+            {
+                sum.packets += now.packets - old.packets;
+                sum.bytes += now.bytes - old.bytes;
+            }
         }
         Ok(sum)
     }

@@ -14,16 +14,13 @@ use crate::{
 pub(super) async fn of(agent: &Handles, programmer: &Programmer) -> io::Result<v1::Status> {
     let expiry = agent.options.tls_dir.as_deref().map_or(Ok(0), tls::expiry);
     let drops = Reason::ALL.iter().map(|it| Ok((it.name().into(), agent.maps.drops_for(*it)?)));
-
     let session = agent.session.borrow().clone();
     let interfaces = &programmer.interfaces;
 
     let mut attachments = Vec::<v1::Attachment>::new();
-    let hooks = interfaces.hooks.attached.iter();
-    for (hook, program) in hooks.filter(|(hook, _)| interfaces.devices.contains_key(&hook.ifindex))
-    {
-        let (device, error) =
-            (interfaces.name_of(hook.ifindex), interfaces.misplacement(*hook).await);
+    for (hook, program) in &interfaces.hooks.attached {
+        let Some(device) = interfaces.devices.get(&hook.ifindex) else { continue };
+        let (device, error) = (device.name.clone(), interfaces.misplacement(*hook).await);
         // A device's ingress comes first, and says what part it plays.
         match attachments.last_mut().filter(|last| last.device == device) {
             Some(last) => last.error = error.unwrap_or_else(|| last.error.clone()),

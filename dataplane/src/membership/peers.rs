@@ -81,11 +81,8 @@ impl Peers {
             let (id, address) = (plan::node_id(&name), peer.address.into());
             let mut member = old.remove(&id).unwrap_or_else(|| Member::new(Peer::default()));
             let excluded = if peer.excluded { Peer::EXCLUDED } else { 0 };
-            let entry = Peer {
-                address,
-                flags: member.entry.flags & !Peer::EXCLUDED | excluded,
-                ..member.entry
-            };
+            let flags = member.entry.flags & !Peer::EXCLUDED | excluded;
+            let entry = Peer { address, flags, ..member.entry };
             write(&self.maps, id, &mut member.entry, entry)?;
             if id == self.view.id {
                 me = Some(member);
@@ -128,7 +125,7 @@ impl Peers {
         let is_urgent = is_urgent || self.view.peers.values().any(is_failing);
         let relays = self.relays();
         let has_witness = !relays.is_empty() || self.gateway.is_some() && self.gateway_misses <= 2;
-        let mut round = Round::default();
+        let (mut round, own, key) = (Round::default(), self.view.id, self.view.key);
         for (id, member) in &mut self.view.peers {
             let Liveness { health, advertised, .. } = &member.liveness;
             let matters = is_urgent
@@ -158,12 +155,10 @@ impl Peers {
             round.neighbours.extend((due.asks_link && is_on_link).then(|| member.address()));
             // The direct probe goes last, so that no relayed answer makes its answer look old.
             if due.relays {
-                let message = request(self.view.id, &self.view.key, *id, member);
+                let message = request(own, &key, *id, member);
                 round.probes.extend(relays.iter().map(|relay| (*relay, message)));
             }
-            round
-                .probes
-                .push((member.address(), request(self.view.id, &self.view.key, *id, member)));
+            round.probes.push((member.address(), request(own, &key, *id, member)));
         }
         note_any_down(&self.maps, &self.view.peers)?;
         round.asks_gateway = relays.is_empty() && !round.neighbours.is_empty();
@@ -210,12 +205,10 @@ impl Peers {
         write(&self.maps, probe.responder, &mut member.entry, entry)?;
 
         let before = member.liveness.summary();
-        let mut has_more = false;
+        let (mut has_more, signature) = (false, page.expected_signature(&self.view.key));
         if probe.is_claiming == 0 {
             member.liveness.lapse();
-        } else if [page.signature, page.expected_signature(&self.view.key)]
-            == [probe.page_signature; 2]
-        {
+        } else if [page.signature, signature] == [probe.page_signature; 2] {
             // Otherwise its agent was rewriting the page, and the next probe gets it whole.
             has_more = member.liveness.read(page);
         }

@@ -14,7 +14,7 @@ use blixt_proto::model::Frontend;
 use super::{Interfaces, Listeners, listeners};
 use crate::{
     announce::Entries,
-    netlink::{Changes, HostRoute},
+    netlink::{Changes, HostRoute, Netlink},
 };
 
 #[derive(Default)]
@@ -65,10 +65,10 @@ impl HostRoutes {
     ) {
         let old = mem::replace(&mut self.entries, Arc::clone(entries));
         if !Arc::ptr_eq(&old, entries) {
-            self.stale.extend(
-                old.keys().chain(entries.keys()).filter(|ip| old.get(ip) != entries.get(ip)),
-            );
+            let known = old.keys().chain(entries.keys());
+            self.stale.extend(known.filter(|ip| old.get(ip) != entries.get(ip)));
         }
+        let netlink = &interfaces.netlink;
         let templates = host::SOURCES.map(|ip| interfaces.host_route(ip));
         if mem::replace(&mut self.templates, templates) != templates {
             self.mark_all_stale();
@@ -79,14 +79,14 @@ impl HostRoutes {
             let is_by_rule = flags == Entry::MANAGED;
             let route = templates[usize::from(ip.is_ipv6())]
                 .filter(|_| flags != 0 || host::SOURCES.contains(&ip));
-            self.route(ip, route.map(|route| HostRoute { is_by_rule, ..route }), interfaces).await;
+            self.route(ip, route.map(|route| HostRoute { is_by_rule, ..route }), netlink).await;
             let ruled = listeners.on(ip).filter(|_| is_by_rule && route.is_some()).map(|it| *it.0);
-            self.set_rules(ip, &ruled.collect(), interfaces).await;
+            self.set_rules(ip, &ruled.collect(), netlink).await;
         }
     }
 
     /// A failure here affects only clients on this node, and is tried again at the next change.
-    async fn route(&mut self, ip: IpAddr, route: Option<HostRoute>, interfaces: &Interfaces) {
+    async fn route(&mut self, ip: IpAddr, route: Option<HostRoute>, netlink: &Netlink) {
         let old = self.routes.get(&ip).copied();
         if old == route {
             return;
@@ -96,11 +96,11 @@ impl HostRoutes {
             if let Some(old) =
                 old.filter(|old| route.is_none_or(|it| it.is_by_rule != old.is_by_rule))
             {
-                interfaces.netlink.remove_host_route(ip, old).await?;
+                netlink.remove_host_route(ip, old).await?;
             }
             self.routes.remove(&ip);
             if let Some(route) = route {
-                interfaces.netlink.set_host_route(ip, route).await?;
+                netlink.set_host_route(ip, route).await?;
                 self.routes.insert(ip, route);
             }
             anyhow::Ok(())
@@ -112,22 +112,13 @@ impl HostRoutes {
     }
 
     /// The same holds for the rules of an address.
-    async fn set_rules(
-        &mut self,
-        ip: IpAddr,
-        wanted: &BTreeSet<Frontend>,
-        interfaces: &Interfaces,
-    ) {
+    async fn set_rules(&mut self, ip: IpAddr, wanted: &BTreeSet<Frontend>, netlink: &Netlink) {
         let present: BTreeSet<_> = self.rules.range(listeners::on(ip)).copied().collect();
         for frontend in present.symmetric_difference(wanted).copied() {
             let result = if wanted.contains(&frontend) {
-                interfaces.netlink.add_rule(frontend).await.map(|()| self.rules.insert(frontend))
+                netlink.add_rule(frontend).await.map(|()| self.rules.insert(frontend))
             } else {
-                interfaces
-                    .netlink
-                    .remove_rule(frontend)
-                    .await
-                    .map(|()| self.rules.remove(&frontend))
+                netlink.remove_rule(frontend).await.map(|()| self.rules.remove(&frontend))
             };
             if let Err(error) = result {
                 tracing::warn!(%frontend, %error, "cannot change the routing rule");

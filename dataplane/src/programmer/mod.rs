@@ -273,7 +273,8 @@ impl Programmer {
         if self.routed.borrow().is_owned(address) {
             return self.interfaces.options.node_name.clone();
         }
-        announce::l2::peer_owning(&self.channels.members.borrow(), address).unwrap_or_default()
+        let members = Arc::clone(&self.channels.members.borrow());
+        announce::l2::peer_owning(&members, address).unwrap_or_default()
     }
 
     /// How near the node is to each of its limits.

@@ -1,6 +1,6 @@
 //! A safe form of the packet that tc passes to a program.
 //!
-//! Outside [`crate::fast_path`], headers are copied in and out, not pointed to. That works at any
+//! Outside the fast path, headers are copied in and out, not pointed to. That works at any
 //! offset, and on packets whose headers do not lie in one piece.
 
 #![expect(unsafe_code, reason = "calls the kernel")]
