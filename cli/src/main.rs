@@ -6,7 +6,6 @@
 
 #![forbid(unsafe_code)]
 
-mod cluster;
 mod commands;
 mod connect;
 mod manifests;

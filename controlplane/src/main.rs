@@ -1,9 +1,28 @@
-//! Blixt's control plane.
+//! Blixt's control plane: the I/O around `blixt-translate`.
+//!
+//! ```text
+//! API server → watches → event loop (engine) → agents → connections → gRPC
+//!      ↑                      │      ↑───── acknowledgements ─────┘
+//!      └─── status writer ←───┘
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod agents;
+mod connections;
+mod election;
+mod event_loop;
+mod leader;
+mod membership;
+mod metrics;
+mod pki;
+mod status;
 
 use std::{net::SocketAddr, sync::Arc};
 
-use anyhow::Context;
-use blixt_controlplane::{Election, Metrics, names};
+use anyhow::Context as _;
+use blixt_api::names;
+use blixt_kube::Context;
 use clap::{Parser, Subcommand};
 use prometheus_client::registry::Registry;
 use tokio::{
@@ -12,6 +31,8 @@ use tokio::{
 };
 use tokio_stream::wrappers::TcpListenerStream;
 use tonic_health::ServingStatus;
+
+use self::{election::Election, metrics::Metrics};
 
 /// Turns Gateway API objects into configuration for Blixt's agents.
 #[derive(Parser)]
@@ -55,8 +76,8 @@ async fn run() -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
 
     let mut registry = Registry::default();
-    let metrics = Arc::new(Metrics::register(&mut registry));
-    let lease = if options.role.is_some() {
+    let metrics = Metrics::register(&mut registry);
+    let name = if options.role.is_some() {
         blixt_functions::NAME
     } else {
         let listener = listen(options.metrics_bind_address).await?;
@@ -72,19 +93,22 @@ async fn run() -> anyhow::Result<()> {
     let client = kube::Client::try_default().await.context("cannot find the API server")?;
     let (namespace, pod) = (&options.namespace, &options.pod_name);
     let election = tokio::select! {
-        election = Election::join_for(lease, client.clone(), namespace, pod) => election,
+        election = Election::join(name, client.clone(), namespace, pod) => election,
         _ = terminate.recv() => return Ok(()),
     };
     // A standby is ready too, or a rolling update would wait for a Lease that the old pod holds.
     health.set_service_status("ready", ServingStatus::Serving).await;
 
+    let context = Context::new(client, name, pod, metrics.api.clone());
     let work = async {
-        anyhow::Ok(match options.role {
-            None => blixt_controlplane::run(client, &election, metrics).await?,
-            Some(Role::Functions(settings)) => {
-                election.lead(blixt_functions::run(client, namespace, pod, settings)).await?
-            }
-        })
+        let Some(Role::Functions(settings)) = options.role else {
+            return leader::run(context, namespace, &election, metrics).await;
+        };
+        election.win().await?;
+        tokio::select! {
+            lost = election.hold() => Err(lost.into()),
+            never = blixt_functions::run(context, namespace, settings) => Ok(never),
+        }
     };
     tokio::select! {
         Err(error) = work => return Err(error),

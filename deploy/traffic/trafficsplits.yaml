@@ -1,4 +1,4 @@
-# Generated from controlplane/src/api by `INSTA_UPDATE=always cargo test -p blixt-controlplane`.
+# Generated from controlplane/api by `INSTA_UPDATE=always cargo test -p blixt-controlplane`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -3,6 +3,7 @@
 //! [`v1`] is the wire format, and [`model`] its validated form: `From` encodes, and `TryFrom`
 //! decodes and checks, so code past the boundary never meets a malformed listener.
 
+mod capability;
 pub mod identity;
 pub mod limits;
 pub mod model;

@@ -186,9 +186,12 @@ impl TryFrom<v1::Policy> for Policy {
     type Error = Invalid;
 
     fn try_from(message: v1::Policy) -> Result<Self, Invalid> {
-        let forwarding = match message.forwarding() {
-            v1::Forwarding::Nat => Forwarding::Nat,
-            v1::Forwarding::Direct => Forwarding::Direct,
+        let forwarding = match message.forwarding.try_into() {
+            Ok(v1::Forwarding::Nat) => Forwarding::Nat,
+            Ok(v1::Forwarding::Direct) => Forwarding::Direct,
+            Err(prost::UnknownEnumValue(mode)) => {
+                return Err(Invalid::Malformed(format!("forwarding mode {mode} is unknown")));
+            }
         };
         let idle = message.idle_timeout_seconds;
         Invalid::check_limit("idle seconds", idle as usize, limits::IDLE_SECONDS as usize)?;

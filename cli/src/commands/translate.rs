@@ -3,15 +3,14 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Context, Result};
-use blixt_controlplane::{
-    Kind, names,
-    offline::{Outcome, Translation, Translator},
-};
+use blixt_api::names;
 use blixt_proto::model::Listener;
+use blixt_traffic::{kinds, offline::Translator};
+use blixt_translate::offline::{Outcome, Translation};
 use serde_json::json;
 
 use crate::{
-    cluster::{items, word},
+    connect::cluster::{items, word},
     manifests::{Document, Sources},
     output::{
         self, Format, Record, note,
@@ -48,7 +47,8 @@ pub(super) fn run(Args { sources, clusters }: &Args, format: Format) -> Result<(
     for Document { place, value } in sources.read()? {
         let kind = format!("{} of {}", word(&value["kind"]), word(&value["apiVersion"]));
         let is_workload =
-            Kind::workload(word(&value["apiVersion"]), word(&value["kind"])).is_some();
+            kinds::find(&kinds::WORKLOADS, word(&value["apiVersion"]), word(&value["kind"]))
+                .is_some();
         let Some(id) = translator.add(value).with_context(|| place.clone())? else {
             if !is_workload {
                 ignored.entry(kind).or_insert(place);
@@ -74,10 +74,12 @@ pub(super) fn run(Args { sources, clusters }: &Args, format: Format) -> Result<(
         places.remove(&outcome.id);
     }
     for (id, place) in places {
-        let lacks = match id.kind {
-            Kind::Gateway => "a GatewayClass of Blixt's",
-            Kind::TcpRoute | Kind::UdpRoute | Kind::ListenerSet => "a parent that Blixt serves",
-            _ => continue,
+        let lacks = if id.kind == kinds::GATEWAY {
+            "a GatewayClass of Blixt's"
+        } else if [kinds::TCP_ROUTE, kinds::UDP_ROUTE, kinds::LISTENER_SET].contains(&id.kind) {
+            "a parent that Blixt serves"
+        } else {
+            continue;
         };
         note(format_args!("{place}: {} {id} gets no status, for want of {lacks}", id.kind));
     }
@@ -120,7 +122,7 @@ fn write_outcome(Outcome { id, status, events }: &Outcome, rows: &mut Rows) {
         }
     }
     for event in events.iter().filter(|event| event.warning) {
-        let reason = format!("{:?}", event.reason);
+        let reason = event.reason.to_string();
         rows.row(&[&kind, &name, "event", "Warning", "", &reason, &event.message]);
     }
 }

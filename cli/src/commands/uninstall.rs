@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use blixt_controlplane::names;
+use blixt_api::names;
 use blixt_proto::v1;
 use futures::{StreamExt, stream};
 use k8s_openapi::{
@@ -26,8 +26,10 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    cluster::{Cluster, Component, full_name, items},
-    connect::{Agents, Options},
+    connect::{
+        Agents, Options,
+        cluster::{Cluster, Component, full_name, items},
+    },
     output::{self, note},
 };
 

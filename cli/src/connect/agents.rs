@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{Result, bail, ensure};
 use futures::{FutureExt, Stream, StreamExt, stream};
 
-use super::{Agent, Options, Target};
-use crate::{
+use super::{
+    Agent, Options, Target,
     cluster::{Cluster, Component, node_of},
-    output::{self, OutputError},
 };
+use crate::output::{self, OutputError};
 
 /// How many agents are connected to ahead of their turn.
 const CONCURRENT_CONNECTS: usize = 32;
@@ -92,7 +92,7 @@ impl Agents {
 }
 
 /// The agents that failed, so far.
-#[must_use = "failures must options the exit status"]
+#[must_use = "failures must reach the exit status"]
 pub(crate) struct Failures {
     agents: usize,
     failed: usize,

@@ -14,7 +14,7 @@ use tokio::{
 };
 use tonic::codegen::http::StatusCode;
 
-use crate::cluster::{Cluster, Component, why_down};
+use super::cluster::{Cluster, Component, why_down};
 
 const BUFFER_BYTES: usize = 64 << 10;
 

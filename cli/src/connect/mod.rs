@@ -1,6 +1,7 @@
 //! The three ways to reach agents: a Unix socket, exec through the API server, and mutual TLS.
 
 mod agents;
+pub(crate) mod cluster;
 mod exec;
 
 use std::{
@@ -10,18 +11,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use blixt_controlplane::names;
+use blixt_api::names;
 use blixt_proto::{API_PORT, SOCKET, identity, limits, v1, v1::debug_client::DebugClient};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use tokio::net::UnixStream;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Uri};
 
+use self::cluster::{Cluster, node_of};
 pub(crate) use self::{
     agents::{Agents, Failures},
     exec::bridge,
 };
-use crate::cluster::{Cluster, node_of};
 
 /// Which agents to ask, and how.
 #[derive(Clone, Debug, clap::Args)]

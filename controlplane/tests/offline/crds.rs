@@ -2,9 +2,7 @@
 
 use std::{env, fs, path::Path};
 
-use blixt_controlplane::api::{
-    AddressPool, BackendRouting, GatewayConfig, TrafficSplit, TrafficTopology,
-};
+use blixt_api::{AddressPool, BackendRouting, GatewayConfig, TrafficSplit, TrafficTopology};
 use kube::CustomResourceExt;
 
 const UPDATE: &str = "INSTA_UPDATE=always cargo test -p blixt-controlplane";
@@ -21,7 +19,7 @@ fn crds_match_their_types() {
         let file = format!("../deploy/{folder}/{}.yaml", crd.spec.names.plural);
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(&file);
         let yaml = serde_yaml_ng::to_string(&crd).unwrap();
-        let generated = format!("# Generated from controlplane/src/api by `{UPDATE}`.\n{yaml}");
+        let generated = format!("# Generated from controlplane/api by `{UPDATE}`.\n{yaml}");
         if env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
             fs::write(&path, &generated).unwrap();
         }

@@ -1,6 +1,6 @@
 //! What the offline API makes of documents as people write them.
 
-use blixt_controlplane::offline::Translator;
+use blixt_traffic::offline::Translator;
 use serde_json::{Value, json};
 
 use crate::add;
@@ -69,7 +69,7 @@ fn nulls_and_empty_specs_are_taken_as_an_api_server_takes_them() {
 #[test]
 fn a_class_lists_its_features_in_order() {
     let mut translator = Translator::default();
-    let spec = json!({ "controllerName": blixt_controlplane::names::CONTROLLER_NAME });
+    let spec = json!({ "controllerName": blixt_api::names::CONTROLLER_NAME });
     add(
         &mut translator,
         json!({ "kind": "GatewayClass", "metadata": { "name": "a" }, "spec": spec }),

@@ -9,11 +9,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use blixt_controlplane::{
-    Reason,
-    offline::{Outcome, Translation, Translator},
-};
+use blixt_api::Reason;
 use blixt_proto::model::Listener;
+use blixt_traffic::offline::Translator;
+use blixt_translate::offline::{Outcome, Translation};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -76,7 +75,7 @@ type Blocks = Vec<(String, Vec<String>)>;
 #[derive(Default)]
 struct Scenario {
     translator: Translator,
-    ids: BTreeMap<String, blixt_controlplane::Id>,
+    ids: BTreeMap<String, blixt_translate::store::Id>,
     shown: Blocks,
 }
 

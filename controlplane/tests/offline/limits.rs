@@ -3,12 +3,11 @@
 
 use std::net::Ipv4Addr;
 
-use blixt_controlplane::{
-    Id,
-    names::CONTROLLER_NAME,
-    offline::{Translation, Translator},
-};
+use blixt_api::names::CONTROLLER_NAME;
 use blixt_proto::{limits, model::Config, v1};
+use blixt_traffic::offline::Translator;
+use blixt_translate::offline::Translation;
+use blixt_translate::store::Id;
 use serde_json::{Value, json};
 
 use crate::{add, items};

@@ -9,7 +9,8 @@ mod limits;
 mod properties;
 mod steering;
 
-use blixt_controlplane::{Id, Kind, offline::Translator};
+use blixt_traffic::{kinds, offline::Translator};
+use blixt_translate::store::Id;
 use serde_json::Value;
 
 /// Adds an object, which for brevity may leave out its `apiVersion`.
@@ -18,12 +19,10 @@ fn add(translator: &mut Translator, object: Value) -> Id {
 }
 
 fn versioned(mut object: Value) -> Value {
-    let kinds =
-        Kind::BUILT_IN.into_iter().chain(Kind::CUSTOM).chain(Kind::TRAFFIC).chain(Kind::WORKLOADS);
-    let kind = kinds.chain([Kind::CustomResourceDefinition]).find(|it| object["kind"] == it.name());
+    let mut kinds = kinds::all().chain(kinds::TRAFFIC).chain(kinds::WORKLOADS);
+    let kind = kinds.find(|it| object["kind"] == it.name);
     if let (Some(kind), None) = (kind, object.get("apiVersion")) {
-        let api_version = format!("{}/{}", kind.group(), kind.versions()[0]);
-        object["apiVersion"] = api_version.trim_start_matches('/').into();
+        object["apiVersion"] = kind.resource().api_version.into();
     }
     object
 }

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use blixt_controlplane::{
-    Id,
-    names::{CONTROLLER_NAME, GATEWAY_GROUP},
-    offline::{Translation, Translator},
-};
+use blixt_api::names::{CONTROLLER_NAME, GATEWAY_GROUP};
 use blixt_proto::{model::Config, v1};
+use blixt_traffic::offline::Translator;
+use blixt_translate::offline::Translation;
+use blixt_translate::store::Id;
 use proptest::{
     collection::vec,
     prelude::*,

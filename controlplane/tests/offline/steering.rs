@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use blixt_controlplane::{
-    names::CONTROLLER_NAME,
-    offline::{Translation, Translator},
-};
+use blixt_api::names::CONTROLLER_NAME;
 use blixt_proto::{limits::GROUPS_PER_LISTENER, model::Listener, v1};
+use blixt_traffic::offline::Translator;
+use blixt_translate::offline::Translation;
 use proptest::{
     collection::vec,
     prelude::*,

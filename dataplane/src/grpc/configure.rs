@@ -11,7 +11,7 @@ use std::{
 use blixt_proto::{
     Invalid,
     packed::{Update, dataplane_server::Dataplane, update::Content},
-    v1::{Ack, AddressConflict, NodeState, Report, report},
+    v1::{Ack, AddressConflict, Capability, NodeState, Report, report},
 };
 use tokio::{sync::mpsc, time};
 use tokio_stream::wrappers::ReceiverStream;
@@ -106,6 +106,7 @@ impl Follower {
             announced: owned.map(ToString::to_string).collect(),
             conflicts: conflicts.map(|(address, mac)| AddressConflict { address, mac }).collect(),
             blocked_peers: addresses.blocked_peers.clone(),
+            capabilities: Capability::all().map(Into::into).collect(),
         }
     }
 

@@ -108,6 +108,7 @@ fn deltas_follow_a_snapshot_and_a_bad_update_changes_nothing() {
         let report::Content::State(state) = leader.next().await.unwrap() else {
             panic!("no state")
         };
+        assert!(state.capabilities().eq(blixt_proto::v1::Capability::all()), "{state:?}");
         assert_eq!(
             (&*state.node, state.links),
             ("node1", ["10.99.0.0/24", "fd00:99::/64"].map(String::from).into())

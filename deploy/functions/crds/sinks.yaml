@@ -1,4 +1,4 @@
-# Generated from functions/src/api by `INSTA_UPDATE=always cargo test -p blixt-functions`.
+# Generated from controlplane/functions/src/api by `INSTA_UPDATE=always cargo test -p blixt-functions`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

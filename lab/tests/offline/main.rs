@@ -5,6 +5,7 @@
 mod alerts;
 mod cli_reference;
 mod crd_reference;
+mod imports;
 mod links;
 #[expect(dead_code, reason = "only the end-to-end tests read a query's template")]
 #[path = "../support/monitoring.rs"]

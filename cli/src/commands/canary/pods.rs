@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, fmt, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use blixt_controlplane::{
-    api::TrafficType,
+use blixt_api::{
+    TrafficType,
     names::{CLUSTER_FAILOVER_ANNOTATION, CLUSTER_WEIGHTS_ANNOTATION, LANE_LABEL},
 };
 use futures::{StreamExt, TryStreamExt, stream};
@@ -28,7 +28,10 @@ use super::{
     routing::{POLL, Routing},
     selector,
 };
-use crate::{cluster::Cluster, connect::Options, output::note};
+use crate::{
+    connect::{Options, cluster::Cluster},
+    output::note,
+};
 
 const CONCURRENT_PATCHES: usize = 8;
 /// A pod that has ended lingers, for long if it was evicted, and is no endpoint.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt, str::FromStr, time::Duration};
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
-use blixt_controlplane::api::{BackendRouting, BackendRoutingSpec, TrafficTopology};
+use blixt_api::{BackendRouting, BackendRoutingSpec, TrafficTopology};
 use kube::{
     Api, ResourceExt,
     api::{Patch, PatchParams},
@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{Labels, pods::Lane};
-use crate::{
+use crate::connect::{
+    Options,
     cluster::{Cluster, full_name},
-    connect::Options,
 };
 
 pub(super) const POLL: Duration = Duration::from_millis(200);

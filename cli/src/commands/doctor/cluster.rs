@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use blixt_controlplane::{api::AddressPoolStatus, names};
+use blixt_api::{AddressPoolStatus, names};
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{Node, Secret},
@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use super::{Check, Finding, Outcome, agent, some_of};
 use crate::{
-    cluster::{Cluster, Component, full_name, items, node_of, why_down, word},
+    connect::cluster::{Cluster, Component, full_name, items, node_of, why_down, word},
     output,
 };
 

@@ -1,0 +1,107 @@
+//! What an Event says, and the reasons of Events and conditions.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The most bytes in a message. The API server refuses an Event with over 1,024.
+const MESSAGE_BYTES: usize = 1000;
+
+/// The reason of a condition or an Event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the manual explains each")]
+pub enum Reason {
+    Accepted,
+    AddressNotAssigned,
+    AddressNotUsable,
+    BackendNotFound,
+    Invalid,
+    InvalidKind,
+    InvalidParameters,
+    InvalidRouteKinds,
+    ListenerConflict,
+    ListenersNotResolved,
+    ListenersNotValid,
+    NoConflicts,
+    NoMatchingParent,
+    NoResources,
+    NotAllowed,
+    NotAllowedByListeners,
+    ParentNotAccepted,
+    Pending,
+    PortUnavailable,
+    Programmed,
+    ProtocolConflict,
+    RefNotPermitted,
+    ResolvedRefs,
+    SupportedVersion,
+    UnsupportedAddress,
+    UnsupportedProtocol,
+    UnsupportedValue,
+    UnsupportedVersion,
+
+    // Those of `blixt.dev/Announced`.
+    Announced,
+    Borrowed,
+    Routed,
+
+    // Those of Events alone.
+    AddressAssigned,
+    AddressMoved,
+    ConfigurationRejected,
+    InvalidSpec,
+    Malformed,
+    ReconcileFailed,
+    Superseded,
+    WriteFailed,
+
+    // Those of the optional controllers' Events.
+    ClusterConnected,
+    ClusterUnavailable,
+    ClusterUnreachable,
+    ClusterWithdrawn,
+    KubeconfigRefused,
+    ReconcileSucceed,
+    ReferenceNotFound,
+    RouteNotServed,
+    SplitsForbidden,
+    SyncEmployerFailed,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// What a Kubernetes Event says.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Event {
+    /// Whether its type is `Warning`, not `Normal`.
+    pub warning: bool,
+    /// Why it is sent.
+    pub reason: Reason,
+    /// What happened.
+    pub message: String,
+}
+
+impl Event {
+    /// An Event of type `Normal`.
+    pub fn normal(reason: Reason, message: impl Into<String>) -> Self {
+        Self { warning: false, reason, message: truncate_message(message.into()) }
+    }
+
+    /// An Event of type `Warning`.
+    pub fn warning(reason: Reason, message: impl Into<String>) -> Self {
+        Self { warning: true, ..Self::normal(reason, message) }
+    }
+}
+
+/// Cuts a message down to what fits in a condition or an Event.
+pub fn truncate_message(mut message: String) -> String {
+    if message.len() > MESSAGE_BYTES {
+        message.truncate(message.floor_char_boundary(MESSAGE_BYTES));
+        message.push_str("...");
+    }
+    message
+}

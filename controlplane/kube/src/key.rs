@@ -1,0 +1,34 @@
+//! The name of an object whose kind is known.
+
+use std::fmt;
+
+use kube::api::ObjectMeta;
+
+/// Names an object of a known kind.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    /// The object's namespace, which is empty for a cluster-scoped kind.
+    pub namespace: String,
+    /// The object's name.
+    pub name: String,
+}
+
+impl Key {
+    /// The key of the object `name` in `namespace`.
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    /// The key of the object with this metadata.
+    pub fn of(metadata: &ObjectMeta) -> Self {
+        let ObjectMeta { namespace, name, .. } = metadata;
+        Self::new(namespace.clone().unwrap_or_default(), name.clone().unwrap_or_default())
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let separator = if self.namespace.is_empty() { "" } else { "/" };
+        write!(formatter, "{}{separator}{}", self.namespace, self.name)
+    }
+}

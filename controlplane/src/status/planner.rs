@@ -1,0 +1,138 @@
+//! Decides what to write on an object, and when. No I/O happens here, and time is an argument.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    time::Duration,
+};
+
+use blixt_api::{Event, names::DATAPLANE_FINALIZER};
+use blixt_translate::{
+    Changes, Engine,
+    status::{Finalizer, GRACE, Progress, ProviderWrite, Query},
+    store::Id,
+};
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::time::Instant;
+
+/// How long a status waits for the agents before it says that it is waiting for them.
+pub(super) const HOLD: Duration = Duration::from_secs(2);
+
+/// What the API server last showed of the parts that we write.
+pub(super) struct Observed {
+    pub(super) id: Id,
+    pub(super) status: Value,
+    pub(super) finalizers: Vec<String>,
+}
+
+/// The steps for one object, in their order.
+#[derive(Default)]
+pub(super) struct Plan {
+    pub(super) add_finalizer: Option<&'static str>,
+    pub(super) provider: Option<ProviderWrite>,
+    pub(super) status: StatusPlan,
+    pub(super) events: Vec<Event>,
+    pub(super) remove_finalizer: Option<&'static str>,
+    /// When the agents have had their time, if the later steps wait for them.
+    pub(super) again_at: Option<Instant>,
+}
+
+#[derive(Default)]
+pub(super) enum StatusPlan {
+    Write(Value),
+    Keep,
+    #[default]
+    None,
+}
+
+#[derive(Default)]
+pub(super) struct Planner {
+    /// The generation of the configuration that holds each object's last change, and its time.
+    changed: BTreeMap<Id, (u64, Instant)>,
+    progress: Progress,
+    /// The objects whose plan may differ once the agents get further.
+    waiting: BTreeSet<Id>,
+}
+
+impl Planner {
+    /// Returns the objects whose plan may differ.
+    pub(super) fn update(
+        &mut self,
+        engine: &Engine,
+        Changes { mut objects, mut reported, .. }: Changes,
+        generation: u64,
+        progress: Progress,
+        now: Instant,
+    ) -> BTreeSet<Id> {
+        for id in &objects {
+            match engine.state.store().object(id) {
+                Some(_) => self.changed.insert(id.clone(), (generation, now)),
+                None => self.changed.remove(id),
+            };
+        }
+        let before = mem::replace(&mut self.progress, progress);
+        if before != self.progress {
+            objects.extend(mem::take(&mut self.waiting));
+        }
+        if (before.no_agents, before.starting) != (self.progress.no_agents, self.progress.starting)
+        {
+            reported.extend(engine.programmed_objects());
+        }
+        for id in reported {
+            self.changed.entry(id.clone()).and_modify(|(_, at)| *at = now);
+            objects.insert(id);
+        }
+        objects
+    }
+
+    pub(super) fn plan(&mut self, engine: &Engine, observed: &Observed, now: Instant) -> Plan {
+        let (Observed { id, status, finalizers }, progress) = (observed, &self.progress);
+        let (Some(object), Some(&(generation, changed))) =
+            (engine.state.store().object(id), self.changed.get(id))
+        else {
+            return Plan::default();
+        };
+        let rollout = &progress.rollout(generation);
+        let desired =
+            engine.desired(Query { id, observed: status, rollout, now: Some(Timestamp::now()) });
+        let (hold, release) = match desired.finalizer {
+            Some(Finalizer::Hold(name)) => (Some(name), None),
+            Some(Finalizer::Release(name)) => {
+                (None, finalizers.iter().any(|it| it == name).then_some(name))
+            }
+            None => (None, None),
+        };
+        let mut plan = Plan { add_finalizer: hold, provider: desired.provider, ..Plan::default() };
+        let mut wait = |plan, again_at| {
+            self.waiting.insert(id.clone());
+            Plan { again_at, ..plan }
+        };
+
+        let is_vanishing = object.meta.deleting && release.is_some() && finalizers.len() == 1;
+        plan.status = match desired.status {
+            None => StatusPlan::None,
+            Some(_) if is_vanishing => StatusPlan::Keep,
+            // A new leader would otherwise unprogram everything until the agents have answered.
+            Some(_) if progress.starting && desired.is_provisional => return wait(plan, None),
+            Some(_) if desired.is_pending && !progress.no_agents && now < changed + HOLD => {
+                return wait(plan, Some(changed + HOLD));
+            }
+            Some(new) if new == *status => StatusPlan::Keep,
+            Some(new) => StatusPlan::Write(new),
+        };
+        plan.events = desired.events;
+
+        let is_held = progress.released < generation && now < changed + GRACE;
+        if release == Some(DATAPLANE_FINALIZER) && is_held {
+            return wait(plan, Some(changed + GRACE));
+        }
+        plan.remove_finalizer = release;
+        let shows_pending = desired.is_pending && desired.is_provisional;
+        if shows_pending && !matches!(plan.status, StatusPlan::None) {
+            wait(plan, None)
+        } else {
+            plan
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Writes the LoadBalancer Services through which addresses are borrowed from another provider.
+
+use std::{collections::HashMap, sync::Mutex, time::Duration};
+
+use blixt_api::names::OWNED_BY_GATEWAY_LABEL;
+use blixt_kube::{Backoff, Context, Key, RequestError, lock, with_timeout};
+use blixt_translate::{
+    resources::kinds,
+    status::{Manifests, ProviderService, ProviderWrite},
+    store::{Id, Kind},
+};
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, DynamicObject, Patch, PatchParams, Preconditions},
+};
+use serde_json::json;
+use tokio::time::Instant;
+
+pub(super) const SHORTEST_BACKOFF: Duration = Duration::from_millis(250);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(16);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error(transparent)]
+    Request(#[from] RequestError),
+    #[error("Service {0} is someone else's")]
+    Taken(Id),
+}
+
+pub(super) struct ProviderServices {
+    context: Context,
+    owner_kind: Kind,
+    /// By owner.
+    last: Mutex<HashMap<Key, LastWrite>>,
+}
+
+impl ProviderServices {
+    pub(super) fn new(context: &Context, owner_kind: Kind) -> Self {
+        Self { context: context.clone(), owner_kind, last: Mutex::default() }
+    }
+
+    /// Makes the write unless it is made already. Returns when to try again, if it has to wait.
+    pub(super) async fn write(
+        &self,
+        owner: Key,
+        write: ProviderWrite,
+    ) -> Result<Option<Instant>, Error> {
+        if let Some(last) = lock(&self.last).get(&owner)
+            && !last.admits(&write, Instant::now())
+        {
+            return Ok((last.write != write).then_some(last.until));
+        }
+        self.context.metrics.writes(self.owner_kind.name).inc();
+        match &write.manifests {
+            Some(manifests) => self.apply(&write.service, manifests).await?,
+            None => self.delete(&write.service).await?,
+        }
+        let mut last = lock(&self.last);
+        let new = LastWrite::new(write, last.remove(&owner), Instant::now());
+        last.insert(owner, new);
+        Ok(None)
+    }
+
+    pub(super) fn forget(&self, owner: &Key) {
+        lock(&self.last).remove(owner);
+    }
+
+    fn api(&self, kind: Kind, service: &Id) -> Api<DynamicObject> {
+        self.context.api(&kind.resource(), &service.namespace)
+    }
+
+    async fn apply(&self, service: &ProviderService, manifests: &Manifests) -> Result<(), Error> {
+        let ProviderService { id, existing, .. } = service;
+        let (services, slices) =
+            (self.api(kinds::SERVICE, id), self.api(kinds::ENDPOINT_SLICE, id));
+        // The cache may not show yet that a user has just made a Service of this name.
+        if existing.is_none()
+            && let Some(found) = with_timeout(services.get_metadata_opt(&id.name)).await?
+            && !found.labels().contains_key(OWNED_BY_GATEWAY_LABEL)
+        {
+            return Err(Error::Taken(id.clone()));
+        }
+        let params = PatchParams::apply(self.context.name).force();
+        let applied =
+            with_timeout(services.patch(&id.name, &params, &Patch::Apply(&manifests.service)))
+                .await?;
+        let owner =
+            json!({ "apiVersion": "v1", "kind": "Service", "name": id.name, "uid": applied.uid() });
+        for (name, slice) in &manifests.slices {
+            let mut slice = slice.clone();
+            slice["metadata"]["ownerReferences"] = json!([owner]);
+            with_timeout(slices.patch(name, &params, &Patch::Apply(slice))).await?;
+        }
+        Ok(())
+    }
+
+    async fn delete(
+        &self,
+        ProviderService { id, existing, .. }: &ProviderService,
+    ) -> Result<(), Error> {
+        let only_ours = Preconditions { resource_version: existing.clone(), uid: None };
+        let params = DeleteParams::default().preconditions(only_ours);
+        match with_timeout(self.api(kinds::SERVICE, id).delete(&id.name, &params)).await {
+            Err(error) if !error.is_conflict() => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Every edit of the Service is answered with another, so a provider that rewrites one of our labels
+/// would keep both of us busy without a backoff.
+pub(super) struct LastWrite {
+    write: ProviderWrite,
+    backoff: Backoff,
+    /// The same manifests are not written again before this.
+    pub(super) until: Instant,
+}
+
+impl LastWrite {
+    pub(super) fn new(write: ProviderWrite, last: Option<Self>, now: Instant) -> Self {
+        match last
+            .filter(|it| it.write.manifests == write.manifests && now < it.until + LONGEST_BACKOFF)
+        {
+            Some(Self { mut backoff, .. }) => Self { write, until: now + backoff.delay(), backoff },
+            None => {
+                Self { write, until: now, backoff: Backoff::new(SHORTEST_BACKOFF, LONGEST_BACKOFF) }
+            }
+        }
+    }
+
+    pub(super) fn admits(&self, write: &ProviderWrite, now: Instant) -> bool {
+        self.write != *write && (self.until <= now || self.write.manifests != write.manifests)
+    }
+}

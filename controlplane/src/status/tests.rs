@@ -1,0 +1,329 @@
+use std::{collections::BTreeSet, mem, time::Duration};
+
+use blixt_api::names::{
+    CONTROLLER_NAME, DATAPLANE_FINALIZER, GATEWAY_EXISTS_FINALIZER, OWNED_BY_GATEWAY_LABEL,
+};
+use blixt_translate::{resources::kinds, state::Announcer, status::GRACE, store::ClusterName};
+use kube::api::ObjectMeta;
+use serde_json::json;
+
+use super::{
+    planner::HOLD,
+    provider::{LastWrite, SHORTEST_BACKOFF},
+    *,
+};
+
+/// An engine and a planner around a map of documents, which stands for the API server.
+struct Fixture {
+    documents: BTreeMap<Id, Value>,
+    engine: Engine,
+    planner: Planner,
+    /// The objects to reconcile, each with the time from which.
+    queue: BTreeSet<(Id, Instant)>,
+    provider: Option<LastWrite>,
+    generation: u64,
+    progress: Progress,
+    now: Instant,
+    refuses_finalizers: bool,
+}
+
+fn gateway() -> Id {
+    Id::new(kinds::GATEWAY, "default", "a")
+}
+
+fn route() -> Id {
+    Id::new(kinds::TCP_ROUTE, "default", "a")
+}
+
+impl Fixture {
+    fn new() -> Self {
+        let listeners = json!([{ "name": "a", "protocol": "TCP", "port": 1 }]);
+        let specs = [
+            (
+                Id::cluster_scoped(kinds::ADDRESS_POOL, "a"),
+                json!({ "addresses": ["192.0.2.1"], "announce": false }),
+            ),
+            (
+                Id::cluster_scoped(kinds::GATEWAY_CLASS, "a"),
+                json!({ "controllerName": CONTROLLER_NAME }),
+            ),
+            (gateway(), json!({ "gatewayClassName": "a", "listeners": listeners })),
+            (route(), json!({ "parentRefs": [{ "name": "a" }], "rules": [] })),
+        ];
+        Self::leading(&specs.map(|(id, spec)| (id, json!({ "metadata": {}, "spec": spec }))).into())
+    }
+
+    fn leading(documents: &BTreeMap<Id, Value>) -> Self {
+        let mut fixture = Self {
+            documents: documents.clone(),
+            engine: Engine::new(0, |_, _, _, _| None),
+            planner: Planner::default(),
+            queue: BTreeSet::new(),
+            provider: None,
+            generation: 0,
+            progress: Progress::default(),
+            now: Instant::now(),
+            refuses_finalizers: false,
+        };
+        for id in documents.keys() {
+            fixture.edit(id, |_| ());
+        }
+        fixture
+    }
+
+    fn settled() -> Self {
+        let mut fixture = Self::new();
+        fixture.run();
+        fixture.acknowledge();
+        fixture
+    }
+
+    /// Changes a document, and delivers it as the watch would.
+    fn edit(&mut self, id: &Id, change: impl FnOnce(&mut Value)) {
+        let document = self.documents.get_mut(id).unwrap();
+        change(document);
+        document["metadata"]["name"] = json!(id.name);
+        let metadata: ObjectMeta = serde_json::from_value(document["metadata"].clone()).unwrap();
+        self.engine.set(id, Some(id.kind.read(&ClusterName::LOCAL, &metadata, document).1));
+        self.queue.insert((id.clone(), self.now));
+    }
+
+    /// Reconciles until there is nothing left to do, and returns the writes.
+    fn run(&mut self) -> Vec<String> {
+        let mut log = Vec::new();
+        for _ in 0..100 {
+            self.engine.settle();
+            let (changes, now) = (self.engine.take_changes(), self.now);
+            self.generation += u64::from(!changes.delta.is_empty());
+            let affected = self.planner.update(
+                &self.engine,
+                changes,
+                self.generation,
+                self.progress.clone(),
+                now,
+            );
+            self.queue.extend(affected.into_iter().map(|id| (id, now)));
+            let Some((id, _)) = self.queue.extract_if(.., |(_, at)| *at <= now).next() else {
+                return log;
+            };
+            log.extend(self.reconcile(&id).into_iter().map(|step| format!("{} {step}", id.kind)));
+        }
+        panic!("the writes do not end: {log:?}");
+    }
+
+    /// Carries a plan out. Like a [`Handle`], it makes one write to each version of an object.
+    fn reconcile(&mut self, id: &Id) -> Vec<&'static str> {
+        let (document, now) = (&self.documents[id], self.now);
+        let mut finalizers: Vec<String> =
+            serde_json::from_value(document["metadata"]["finalizers"].clone()).unwrap_or_default();
+        let observed = Observed {
+            id: id.clone(),
+            status: document["status"].clone(),
+            finalizers: finalizers.clone(),
+        };
+        let plan = self.planner.plan(&self.engine, &observed, now);
+        self.queue.extend(plan.again_at.map(|at| (id.clone(), at)));
+
+        let mut steps = Vec::new();
+        if let Some(write) = plan.provider {
+            match &self.provider {
+                Some(last) if !last.admits(&write, now) => {
+                    self.queue.extend((last.until > now).then(|| (id.clone(), last.until)));
+                }
+                _ => {
+                    self.provider = Some(LastWrite::new(write, mem::take(&mut self.provider), now));
+                    steps.push("Provider");
+                }
+            }
+        }
+        let mut added = plan.add_finalizer.filter(|name| !finalizers.iter().any(|it| it == name));
+        if added.take_if(|_| self.refuses_finalizers).is_some() {
+            self.queue.insert((id.clone(), now + SHORTEST_BACKOFF));
+        }
+        match (added, plan.status, plan.remove_finalizer) {
+            (Some(name), ..) => finalizers.push(name.into()),
+            (_, StatusPlan::Write(status), _) => {
+                self.edit(id, |it| it["status"] = status);
+                steps.push("Status");
+            }
+            (.., Some(name)) => finalizers.retain(|it| it != name),
+            _ => {}
+        }
+        if finalizers != observed.finalizers {
+            self.edit(id, |it| it["metadata"]["finalizers"] = json!(finalizers));
+            steps.push("Finalizers");
+        }
+        steps
+    }
+
+    fn acknowledge(&mut self) -> Vec<String> {
+        (self.progress.acknowledged, self.progress.released) = (self.generation, self.generation);
+        self.run()
+    }
+
+    fn wait(&mut self, time: Duration) -> Vec<String> {
+        self.now += time;
+        self.run()
+    }
+
+    fn delete(&mut self, id: &Id) -> Vec<String> {
+        self.edit(id, |it| it["metadata"]["deletionTimestamp"] = json!("2025-01-01T00:00:00Z"));
+        self.run()
+    }
+
+    fn programmed(&self) -> &Value {
+        &self.documents[&gateway()]["status"]["conditions"][1]["reason"]
+    }
+
+    fn routed(&self) -> bool {
+        self.engine.state.config().listeners.values().any(|it| !it.origin.route.is_empty())
+    }
+}
+
+#[test]
+fn finalizers_come_before_publication_and_status_after_acknowledgement() {
+    let mut fixture = Fixture::new();
+    fixture.engine.settle();
+    assert!(fixture.engine.state.config().listeners.is_empty());
+    let writes = fixture.run();
+    assert!(
+        writes.contains(&"Gateway Finalizers".into()) && !writes.contains(&"Gateway Status".into())
+    );
+    assert!(fixture.routed());
+
+    let mut writes = fixture.acknowledge();
+    writes.sort();
+    assert_eq!(writes, ["Gateway Status", "TCPRoute Status"]);
+    assert_eq!(fixture.programmed(), "Programmed");
+    let class = &fixture.documents[&Id::cluster_scoped(kinds::GATEWAY_CLASS, "a")];
+    assert_eq!(class["metadata"]["finalizers"], json!([GATEWAY_EXISTS_FINALIZER]));
+}
+
+#[test]
+fn a_late_acknowledgement_shows_as_pending() {
+    let mut fixture = Fixture::new();
+    fixture.run();
+    fixture.wait(HOLD);
+    assert_eq!(fixture.programmed(), "Pending");
+    assert_eq!(fixture.acknowledge(), ["Gateway Status"]);
+    assert_eq!(fixture.programmed(), "Programmed");
+}
+
+#[test]
+fn programmed_waits_for_an_announcer_and_rides_out_a_handover() {
+    let mut fixture = Fixture::new();
+    fixture.edit(&Id::cluster_scoped(kinds::ADDRESS_POOL, "a"), |it| {
+        it["spec"]["announce"] = json!(true);
+    });
+    fixture.run();
+    fixture.acknowledge();
+    fixture.wait(HOLD);
+    assert_eq!(fixture.programmed(), "Pending");
+
+    let ip = [192, 0, 2, 1].into();
+    let mut announce = |announcer| {
+        let left = fixture.engine.state.set_announcer(ip, announcer);
+        fixture.run();
+        assert_eq!(fixture.programmed(), "Programmed");
+        left
+    };
+    assert_eq!(announce(Announcer::Node("a".into())), None);
+    assert_eq!(announce(Announcer::Awaited), None);
+    assert_eq!(announce(Announcer::Node("a".into())), None);
+    assert_eq!(announce(Announcer::Awaited), None);
+    assert_eq!(announce(Announcer::Node("b".into())).as_deref(), Some("a"));
+    assert_eq!(announce(Announcer::Nobody).as_deref(), Some("b"));
+}
+
+#[test]
+fn a_new_leader_writes_nothing_while_its_agents_answer_or_after() {
+    let mut fixture = Fixture::leading(&Fixture::settled().documents);
+    (fixture.progress.starting, fixture.progress.no_agents) = (true, true);
+    let mut writes = [fixture.run(), fixture.wait(GRACE / 2)].concat();
+    (fixture.progress.starting, fixture.progress.no_agents) = (false, false);
+    writes.extend([fixture.run(), fixture.acknowledge(), fixture.wait(GRACE)].concat());
+    assert_eq!(writes, [""; 0]);
+}
+
+#[test]
+fn a_finalizer_comes_off_on_acknowledgement_or_after_the_grace() {
+    for silent in [false, true] {
+        let mut fixture = Fixture::settled();
+        assert!(!fixture.delete(&route()).contains(&"TCPRoute Finalizers".into()));
+        assert!(!fixture.routed());
+        let writes = if silent { fixture.wait(GRACE) } else { fixture.acknowledge() };
+        assert!(writes.contains(&"TCPRoute Finalizers".into()));
+    }
+}
+
+#[test]
+fn a_route_is_released_with_its_gateway() {
+    let mut fixture = Fixture::settled();
+    fixture.delete(&gateway());
+    fixture.acknowledge();
+    for id in [gateway(), route()] {
+        assert_eq!(fixture.documents[&id]["metadata"]["finalizers"], json!([]));
+    }
+    assert_eq!(fixture.documents[&route()]["status"], json!({ "parents": [] }));
+}
+
+#[test]
+fn a_dropped_finalizer_is_put_back_without_stopping_traffic() {
+    let mut fixture = Fixture::settled();
+    let generation = fixture.generation;
+    fixture.edit(&route(), |it| it["metadata"]["finalizers"] = json!(["example.com/other"]));
+    assert_eq!(fixture.run(), ["TCPRoute Finalizers"]);
+    assert_eq!(fixture.generation, generation);
+    assert_eq!(
+        fixture.documents[&route()]["metadata"]["finalizers"],
+        json!(["example.com/other", DATAPLANE_FINALIZER])
+    );
+}
+
+#[test]
+fn a_failing_step_is_tried_again_and_holds_up_no_other() {
+    let mut fixture = Fixture::new();
+    fixture.refuses_finalizers = true;
+    fixture.run();
+    assert!(!fixture.acknowledge().contains(&"Gateway Finalizers".into()));
+    assert_eq!(fixture.programmed(), "Pending");
+
+    fixture.refuses_finalizers = false;
+    fixture.wait(SHORTEST_BACKOFF);
+    fixture.acknowledge();
+    assert_eq!(fixture.programmed(), "Programmed");
+}
+
+#[test]
+fn a_service_that_is_edited_over_and_over_is_put_back_ever_more_slowly() {
+    let service = Id::new(kinds::SERVICE, "default", "a-a");
+    let metadata = json!({
+        "labels": { OWNED_BY_GATEWAY_LABEL: "a" },
+        "ownerReferences": [{ "apiVersion": "v1", "kind": "Gateway", "name": "a", "uid": "" }],
+    });
+    let mut documents = Fixture::new().documents;
+    documents.retain(|id, _| id.kind != kinds::ADDRESS_POOL);
+    documents.insert(service.clone(), json!({ "metadata": metadata, "spec": {} }));
+    let mut fixture = Fixture::leading(&documents);
+    let count = |writes: Vec<String>| writes.iter().filter(|it| *it == "Gateway Provider").count();
+    assert_eq!(count(fixture.run()), 1);
+
+    let mut version = 0;
+    let mut meddle = |fixture: &mut Fixture| {
+        version += 1;
+        fixture.edit(&service, |it| it["metadata"]["resourceVersion"] = json!(version.to_string()));
+        count(fixture.run())
+    };
+    assert_eq!(meddle(&mut fixture), 1);
+    for pauses in [1, 2, 4] {
+        // Jitter makes each pause up to twice as long.
+        let (pause, moment) = (SHORTEST_BACKOFF * pauses, Duration::from_millis(1));
+        assert_eq!(meddle(&mut fixture), 0);
+        assert_eq!(count(fixture.wait(pause.saturating_sub(moment))), 0);
+        assert_eq!(count(fixture.wait(pause + moment * 2)), 1);
+    }
+
+    // A change of the Gateway does not wait.
+    fixture.edit(&gateway(), |it| it["spec"]["listeners"][0]["port"] = json!(2));
+    assert_eq!(count(fixture.run()), 1);
+}

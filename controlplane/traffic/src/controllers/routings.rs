@@ -1,0 +1,144 @@
+//! The BackendRouting controller: forks, status and finalizer. The engine shifts the traffic.
+
+use std::time::Duration;
+
+use blixt_api::{
+    BackendRouting,
+    names::{CONTROLPLANE, DATAPLANE_FINALIZER},
+};
+use blixt_kube::{Action, Cleanup, Handle, Reconciler, RequestError, describe};
+use blixt_translate::store::Id;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Service;
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, PostParams, Preconditions},
+};
+use tokio::time::timeout;
+
+use crate::{
+    model::{Assessment, Fork, ForkError, ForkOwner, kinds},
+    remote::Clients,
+    snapshots::{Snapshot, Snapshots},
+};
+
+/// For the requests about one fork. A cluster that has just died must not hold up the status.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error(transparent)]
+    Fork(#[from] ForkError),
+    #[error("cannot write Service {0}")]
+    Write(Id, #[source] Box<kube::Error>),
+    #[error("cannot write Service {0}: its cluster does not answer")]
+    Unreachable(Id),
+    #[error("cannot write the status")]
+    Status(#[from] RequestError),
+}
+
+pub(super) struct Routings {
+    pub(super) snapshots: Snapshots<Assessment>,
+    pub(super) clients: Clients,
+}
+
+impl Reconciler for Routings {
+    type Object = BackendRouting;
+    type Error = Error;
+
+    const FINALIZER: Option<&'static str> = Some(DATAPLANE_FINALIZER);
+
+    async fn reconcile(&self, routing: &Handle<BackendRouting>) -> Result<Action, Error> {
+        let Some(Snapshot { value: mut assessment, rollout, released, .. }) =
+            self.snapshots.get(routing.metadata())
+        else {
+            return Ok(Action::await_change());
+        };
+        let owner = fork_owner(routing);
+        let mut failure = None;
+        for fork in &assessment.routing.forks.clone() {
+            for origin in &assessment.origins.clone() {
+                if let Err(error) = self.keep(fork, origin, &owner).await {
+                    assessment.set_fault(fork, describe(&error));
+                    failure.get_or_insert(error);
+                }
+            }
+        }
+        // A fork goes only once no agent sends flows to it.
+        for id in assessment.obsolete.iter().filter(|_| released) {
+            failure = failure.or(self.delete(id, &owner).await.err());
+        }
+
+        let before = routing.status.clone().unwrap_or_default();
+        let status = assessment.status(&rollout, &before, Some(Timestamp::now()));
+        if status != before {
+            routing.set_status(&status).await?;
+        }
+        failure.map_or(Ok(Action::await_change()), Err)
+    }
+
+    async fn finalize(&self, routing: &Handle<BackendRouting>) -> Result<Cleanup, Error> {
+        let (assessment, owner) = match self.snapshots.released(routing.metadata()) {
+            Ok(snapshot) => (snapshot.value, fork_owner(routing)),
+            Err(action) => return Ok(Cleanup::Pending(action)),
+        };
+        for id in &assessment.obsolete {
+            self.delete(id, &owner).await?;
+        }
+        // The store may not show yet a fork that has just been made. Or it was never made, for want
+        // of the rights that this needs too, which must not keep the routing for ever.
+        for origin in &assessment.origins {
+            for fork in &assessment.routing.forks {
+                self.delete(&origin.sibling(kinds::SERVICE, &fork.name), &owner).await.ok();
+            }
+        }
+        Ok(Cleanup::Done)
+    }
+}
+
+fn fork_owner(routing: &BackendRouting) -> ForkOwner {
+    let id = Id::of(kinds::BACKEND_ROUTING, &routing.metadata);
+    ForkOwner::new(&id, &routing.uid().unwrap_or_default())
+}
+
+impl Routings {
+    async fn keep(&self, fork: &Fork, origin: &Id, owner: &ForkOwner) -> Result<(), Error> {
+        let id = origin.sibling(kinds::SERVICE, &fork.name);
+        let failed = |error| Error::Write(id.clone(), Box::new(error));
+        let services = self.services(&id)?;
+        let work = async {
+            let origin = services.get(&origin.name).await.map_err(failed)?;
+            let live = services.get_opt(&id.name).await.map_err(failed)?;
+            let wanted = fork.manifest(&id, owner, &origin, live.clone())?;
+            let parameters =
+                PostParams { dry_run: false, field_manager: Some(CONTROLPLANE.into()) };
+            match live {
+                Some(live) if live == wanted => Ok(wanted),
+                Some(_) => services.replace(&id.name, &parameters, &wanted).await.map_err(failed),
+                None => services.create(&parameters, &wanted).await.map_err(failed),
+            }
+        };
+        timeout(TIMEOUT, work).await.map_err(|_| Error::Unreachable(id.clone()))?.map(drop)
+    }
+
+    async fn delete(&self, id: &Id, owner: &ForkOwner) -> Result<(), Error> {
+        let services = self.services(id)?;
+        let work = async {
+            let live = services.get_metadata_opt(&id.name).await?;
+            if let Some(ours) =
+                live.filter(|it| ForkOwner::of(it.annotations()).as_ref() == Some(owner))
+            {
+                let same = Preconditions { uid: ours.uid(), resource_version: None };
+                services.delete(&id.name, &DeleteParams::default().preconditions(same)).await?;
+            }
+            Ok(())
+        };
+        let outcome = timeout(TIMEOUT, work).await.map_err(|_| Error::Unreachable(id.clone()))?;
+        outcome.map_err(|error| Error::Write(id.clone(), Box::new(error)))
+    }
+
+    fn services(&self, id: &Id) -> Result<Api<Service>, Error> {
+        let client = self.clients.get(&id.cluster).ok_or_else(|| Error::Unreachable(id.clone()))?;
+        Ok(Api::namespaced(client, &id.namespace))
+    }
+}

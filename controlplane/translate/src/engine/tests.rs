@@ -1,0 +1,186 @@
+//! The core with a source that knows nothing of Gateway API, and with agents that lag a release.
+
+use std::{net::IpAddr, sync::Arc};
+
+use blixt_api::names::CONTROLLER_NAME;
+use blixt_proto::{
+    model::{Forwarding, Origin, Policy, Protocol},
+    v1::Capability,
+};
+use serde_json::Value;
+
+use super::*;
+use crate::{
+    ir::{AddressRequest, Backend, Listener, LoadBalancer, Port, Target},
+    resources::{AddressMode, Service},
+};
+
+fn set(engine: &mut Engine, kind: Kind, name: &str, mut document: Value) -> Id {
+    document["metadata"]["name"] = name.into();
+    document["metadata"]["finalizers"] = json!([DATAPLANE_FINALIZER]);
+    let metadata = serde_json::from_value(document["metadata"].clone()).unwrap();
+    let (id, object) = kind.read(&ClusterName::LOCAL, &metadata, &document);
+    assert_eq!(object.error, None);
+    engine.set(&id, Some(object));
+    engine.settle();
+    id
+}
+
+fn set_endpoint(engine: &mut Engine, address: &str) {
+    let slice = json!({
+        "metadata": { "labels": { "kubernetes.io/service-name": "db" } },
+        "ports": [{ "port": 8080 }],
+        "endpoints": [{ "addresses": [address] }],
+    });
+    set(engine, kinds::ENDPOINT_SLICE, "db", slice);
+}
+
+/// A Gateway on 192.0.2.1, with a route to the Service `db`.
+fn serving(mut engine: Engine) -> (Engine, Id) {
+    let pool = json!({ "addresses": ["192.0.2.1-192.0.2.9"] });
+    set(&mut engine, kinds::ADDRESS_POOL, "lan", json!({ "spec": pool }));
+    set(
+        &mut engine,
+        kinds::GATEWAY_CLASS,
+        "blixt",
+        json!({ "spec": { "controllerName": CONTROLLER_NAME } }),
+    );
+    set(&mut engine, kinds::GATEWAY_CONFIG, "db", json!({ "spec": {} }));
+    let gateway = set_gateway(&mut engine, &[80]);
+    let rules = [json!({ "backendRefs": [{ "name": "db", "port": 80 }] })];
+    let route = json!({ "parentRefs": [{ "name": "db" }], "rules": rules });
+    set(&mut engine, kinds::TCP_ROUTE, "db", json!({ "spec": route }));
+    set(&mut engine, kinds::SERVICE, "db", json!({ "spec": { "ports": [{ "port": 80 }] } }));
+    set_endpoint(&mut engine, "10.0.0.1");
+    (engine, gateway)
+}
+
+fn set_gateway(engine: &mut Engine, ports: &[u16]) -> Id {
+    let listener = |port| json!({ "name": format!("p{port}"), "protocol": "TCP", "port": port });
+    let parameters = json!({ "group": "blixt.dev", "kind": "GatewayConfig", "name": "db" });
+    let spec = json!({
+        "gatewayClassName": "blixt",
+        "listeners": ports.iter().map(listener).collect::<Value>(),
+        "infrastructure": { "parametersRef": parameters },
+    });
+    set(engine, kinds::GATEWAY, "db", json!({ "spec": spec }))
+}
+
+/// Each published listener, with its mode and its endpoints.
+fn published(engine: &Engine) -> Vec<String> {
+    let line = |it: &Arc<blixt_proto::model::Listener>| {
+        let endpoints: Vec<_> = it.endpoints().map(|it| it.address).collect();
+        format!("{} {:?} {endpoints:?}", it.frontend.address, it.policy.forwarding)
+    };
+    engine.state.config().listeners.values().map(line).collect()
+}
+
+/// Serves the first port of every Service.
+struct Services;
+
+impl Source for Services {
+    fn owner_kind(&self) -> Kind {
+        kinds::SERVICE
+    }
+
+    fn status_kinds(&self) -> &'static [Kind] {
+        &[kinds::SERVICE]
+    }
+
+    fn translate(
+        &mut self,
+        view: &View<'_>,
+        id: &Id,
+        _: &BTreeSet<Port>,
+    ) -> (Option<LoadBalancer>, Vec<Id>) {
+        let balancer = view.get::<Service>(id).map(|service| {
+            let port = Port { number: service.ports[0].port.unwrap(), protocol: Protocol::Tcp };
+            let target = Some(Target { service: id.clone(), port_name: String::new() });
+            let backends =
+                vec![Backend { name: id.to_string(), weight: 1, target, rewritten: None }];
+            let policy = Policy { forwarding: Forwarding::Direct, ..Policy::default() };
+            LoadBalancer {
+                seniority: service.seniority(),
+                request: AddressRequest {
+                    active: true,
+                    ports: [port].into(),
+                    ..Default::default()
+                },
+                listeners: vec![Arc::new(Listener {
+                    port,
+                    origin: Origin::default(),
+                    backends,
+                    policy,
+                })],
+            }
+        });
+        (balancer, Vec::new())
+    }
+
+    fn desired(&self, state: &State, query: Query<'_>) -> Desired {
+        let addresses: Vec<_> = state.assignments()[query.id].addresses.keys().collect();
+        Desired { status: Some(json!(addresses)), ..Desired::default() }
+    }
+
+    fn take_recorded(&self, _: &mut Object) -> Option<BTreeMap<IpAddr, AddressMode>> {
+        None
+    }
+
+    fn uses(&self, _: &Id) -> bool {
+        true
+    }
+}
+
+#[test]
+fn a_second_source_shares_the_pools_and_the_endpoints() {
+    let mut engine = Engine::new(0, |_, _, _, _| None);
+    engine.sources.push(Box::new(Services));
+    let (mut engine, _) = serving(engine);
+    let service = Id::new(kinds::SERVICE, "default", "db");
+    assert!(engine.take_changes().objects.contains(&service));
+    assert_eq!(engine.desired(Query::offline(&service)).status, Some(json!(["192.0.2.2"])));
+
+    set_endpoint(&mut engine, "10.0.0.2");
+    assert_eq!(
+        published(&engine),
+        ["192.0.2.1:80 Nat [10.0.0.2:8080]", "192.0.2.2:80 Direct [10.0.0.2:8080]"]
+    );
+
+    engine.set(&service, None);
+    engine.settle();
+    assert_eq!(published(&engine), ["192.0.2.1:80 Nat []"]);
+    assert_eq!(engine.state.pools().values().next().unwrap().assigned, 1);
+}
+
+#[test]
+fn a_setting_waits_until_every_agent_knows_it_and_endpoints_do_not() {
+    let (mut engine, gateway) = serving(Engine::new(0, |_, _, _, _| None));
+    let programmed = |engine: &Engine| {
+        let condition = &engine.desired(Query::offline(&gateway)).status.unwrap()["conditions"][1];
+        format!("{} {}", condition["reason"].as_str().unwrap(), condition["message"])
+    };
+    let old_agent = || [(Capability::DirectForwarding, "node1".into())].into();
+    engine.state.set_missing_capabilities(old_agent());
+    set(&mut engine, kinds::GATEWAY_CONFIG, "db", json!({ "spec": { "forwarding": "Direct" } }));
+    set_gateway(&mut engine, &[80, 81]);
+    set_endpoint(&mut engine, "10.0.0.2");
+    assert_eq!(published(&engine), ["192.0.2.1:80 Nat [10.0.0.2:8080]"]);
+    assert_eq!(
+        programmed(&engine),
+        r#"Pending "Listener p80 waits for an upgrade of the agent on node node1, which lacks DirectForwarding""#
+    );
+
+    engine.take_changes();
+    engine.state.set_missing_capabilities(BTreeMap::new());
+    engine.settle();
+    assert!(engine.take_changes().objects.contains(&gateway));
+    assert!(programmed(&engine).starts_with("Programmed"));
+
+    // An old agent that joins later takes nothing away from the others.
+    engine.state.set_missing_capabilities(old_agent());
+    set_endpoint(&mut engine, "10.0.0.3");
+    assert_eq!(
+        published(&engine),
+        ["192.0.2.1:80 Direct [10.0.0.3:8080]", "192.0.2.1:81 Direct [10.0.0.3:8080]"]
+    );
+}

@@ -1,0 +1,205 @@
+//! The cluster's pools taken together: what an owner may have, and what is free.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use super::{Conflicts, Error, allocations::Allocations, unusable};
+use crate::{
+    ir::AddressRequest,
+    resources::{AddressMode, Family, Pool, kinds, namespace_labels},
+    store::{Id, Store, View},
+};
+
+/// How much of a pool is in use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PoolUsage {
+    /// The addresses that load balancers hold.
+    pub assigned: i64,
+    /// Those that can still be given out.
+    pub available: i64,
+}
+
+pub(super) struct Pools<'a> {
+    store: &'a Store,
+    pub(super) conflicts: &'a Conflicts,
+    /// The invalid ones too.
+    by_name: BTreeMap<&'a Id, &'a Result<Pool, String>>,
+    /// Nothing below these is free, and after `None` nothing at all. Addresses are only taken
+    /// during one allocation, so each pool is walked once however many owners draw from it.
+    cursors: BTreeMap<(&'a Id, Family), Option<IpAddr>>,
+}
+
+impl<'a> Pools<'a> {
+    pub(super) fn new(store: &'a Store, conflicts: &'a Conflicts) -> Self {
+        let pools = store.all(kinds::ADDRESS_POOL).filter(|pool| !pool.meta.deleting);
+        let by_name = pools.map(|pool| (pool.id, pool.content)).collect();
+        Self { store, conflicts, by_name, cursors: BTreeMap::new() }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_name.is_empty()
+    }
+
+    fn valid(&self) -> impl Iterator<Item = (&'a Id, &'a Pool)> {
+        self.by_name.iter().filter_map(|(id, pool)| Some((*id, pool.as_ref().ok()?)))
+    }
+
+    /// The pools that the owner might draw from, each with the reason if it may not.
+    fn candidates(
+        &self,
+        owner: &Id,
+        request: &AddressRequest,
+    ) -> Vec<Result<(&'a Id, &'a Pool), String>> {
+        let labels = namespace_labels(&View::new(self.store), &owner.namespace);
+        let named = self
+            .by_name
+            .iter()
+            .filter(|(id, _)| request.pool.as_ref().is_none_or(|it| *it == *id.name));
+        let judged = named.map(|(&id, &pool)| match pool {
+            Ok(pool) if pool.admits(&labels) => Ok((id, pool)),
+            Ok(_) => Err(format!("AddressPool {id} does not admit namespace {}", owner.namespace)),
+            Err(error) => Err(format!("AddressPool {id} is invalid: {error}")),
+        });
+        match (judged.collect::<Vec<_>>(), &request.pool) {
+            (none, Some(name)) if none.is_empty() => {
+                vec![Err(format!("AddressPool {name} does not exist"))]
+            }
+            (none, None) if none.is_empty() => vec![Err("There is no AddressPool".into())],
+            (some, _) => some,
+        }
+    }
+
+    /// Whether a pool that the owner may use contains `ip`.
+    pub(super) fn offers(&self, ip: IpAddr, owner: &Id, request: &AddressRequest) -> bool {
+        self.candidates(owner, request).iter().flatten().any(|(_, pool)| pool.contains(ip))
+    }
+
+    /// `None` outside every pool. Where pools overlap, one `announce: false` is enough.
+    pub(super) fn mode(&self, ip: IpAddr) -> Option<AddressMode> {
+        let containing = self.valid().filter(|(_, pool)| pool.contains(ip));
+        containing
+            .map(
+                |(_, pool)| {
+                    if pool.announce { AddressMode::Announced } else { AddressMode::Routed }
+                },
+            )
+            .max()
+    }
+
+    /// Judges an explicit request.
+    pub(super) fn grant(
+        &self,
+        ip: IpAddr,
+        owner: &Id,
+        request: &AddressRequest,
+        allocations: &Allocations<'_>,
+    ) -> Result<AddressMode, Error> {
+        allocations.check(ip)?;
+        let shared = allocations.held_in(&owner.namespace).any(|held| held == ip);
+        let mut refusals = Vec::new();
+        for candidate in self.candidates(owner, request) {
+            let granted = candidate.and_then(|(id, pool)| match self.mode(ip) {
+                Some(mode) if pool.contains(ip) => {
+                    within_cap(id, pool, (!shared).into(), owner, allocations).map(|()| mode)
+                }
+                _ => Err(format!("AddressPool {id} does not contain it")),
+            });
+            match granted {
+                Ok(mode) => return Ok(mode),
+                Err(why) => refusals.push(why),
+            }
+        }
+        Err(unusable(ip, &format!("is not available. {}", refusals.join(". "))))
+    }
+
+    /// Finds a free address of `family`, or else one of each family that the pool has, in the first
+    /// pool that can give it all. One that another host had is the last resort: the agents then go on
+    /// asking for it, and take it once that host has gone.
+    pub(super) fn draw(
+        &mut self,
+        family: Option<Family>,
+        owner: &Id,
+        request: &AddressRequest,
+        allocations: &Allocations<'_>,
+    ) -> Result<Vec<(IpAddr, AddressMode)>, Error> {
+        let conflicts = self.conflicts;
+        self.draw_among(&Conflicts::new(), family, owner, request, allocations)
+            .or_else(|_| self.draw_among(conflicts, family, owner, request, allocations))
+    }
+
+    fn draw_among(
+        &mut self,
+        last_resort: &Conflicts,
+        family: Option<Family>,
+        owner: &Id,
+        request: &AddressRequest,
+        allocations: &Allocations<'_>,
+    ) -> Result<Vec<(IpAddr, AddressMode)>, Error> {
+        let mut refusals = Vec::new();
+        for candidate in self.candidates(owner, request) {
+            let drawn = candidate.and_then(|(id, pool)| {
+                let present = || Family::BOTH.into_iter().filter(|it| pool.first(*it).is_some());
+                let families = family.map_or_else(|| present().collect(), |family| vec![family]);
+                within_cap(id, pool, families.len(), owner, allocations)?;
+                let free = families.into_iter().map(|family| {
+                    let fits = |ip: &IpAddr| {
+                        Family::of(*ip) == family && pool.contains(*ip) && allocations.is_free(*ip)
+                    };
+                    let ip = self.next_free(id, pool, family, allocations);
+                    let ip = ip.or_else(|| last_resort.keys().copied().find(fits))?;
+                    Some((ip, self.mode(ip)?))
+                });
+                free.collect::<Option<_>>().ok_or_else(|| format!("AddressPool {id} is exhausted"))
+            });
+            match drawn {
+                Ok(addresses) => return Ok(addresses),
+                Err(why) => refusals.push(why),
+            }
+        }
+        Err(Error::NotAssigned(refusals.join(". ")))
+    }
+
+    fn next_free(
+        &mut self,
+        id: &'a Id,
+        pool: &Pool,
+        family: Family,
+        allocations: &Allocations<'_>,
+    ) -> Option<IpAddr> {
+        let is_free = |ip: &IpAddr| allocations.is_free(*ip) && !self.conflicts.contains_key(ip);
+        let cursor = self.cursors.entry((id, family)).or_insert_with(|| pool.first(family));
+        *cursor = pool.ascending((*cursor)?).find(is_free);
+        *cursor
+    }
+
+    pub(super) fn usage(&self, allocations: &Allocations<'_>) -> BTreeMap<Id, PoolUsage> {
+        // IPv6 pools are larger than any tool that reads the status can count.
+        let clamp = |count: u128| i32::try_from(count).unwrap_or(i32::MAX).into();
+        let usage = self.valid().map(|(id, pool)| {
+            let assigned = allocations.assigned().filter(|ip| pool.contains(*ip)).count() as u128;
+            let of_nodes =
+                allocations.node_addresses().filter(|ip| pool.contains(*ip)).count() as u128;
+            let is_others = |ip: &&IpAddr| pool.contains(**ip) && allocations.is_free(**ip);
+            let of_others = self.conflicts.keys().filter(is_others).count() as u128;
+            let available = pool.size() - assigned - of_nodes - of_others;
+            (id.clone(), PoolUsage { assigned: clamp(assigned), available: clamp(available) })
+        });
+        usage.collect()
+    }
+}
+
+fn within_cap(
+    id: &Id,
+    pool: &Pool,
+    more: usize,
+    owner: &Id,
+    allocations: &Allocations<'_>,
+) -> Result<(), String> {
+    let Some(cap) = pool.cap.filter(|_| more > 0) else { return Ok(()) };
+    let held = allocations.held_in(&owner.namespace).filter(|ip| pool.contains(*ip)).count();
+    if held + more > cap as usize {
+        return Err(format!(
+            "AddressPool {id} gives a namespace no more than {cap} of its addresses"
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,201 @@
+//! One owner's way through the passes of an allocation.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use super::{Assignment, Error, allocations::Allocations, pools::Pools, unusable};
+use crate::{
+    ir::AddressRequest,
+    resources::{AddressMode, Family},
+    store::Id,
+};
+
+pub(super) struct Requester<'a> {
+    pub(super) id: &'a Id,
+    pub(super) request: &'a AddressRequest,
+    pub(super) has: Assignment,
+    /// The addresses that it had drawn, and that have turned out to be other hosts'.
+    conflicting: Vec<IpAddr>,
+}
+
+impl<'a> Requester<'a> {
+    pub(super) fn new(id: &'a Id, request: &'a AddressRequest) -> Self {
+        Self { id, request, has: Assignment::default(), conflicting: Vec::new() }
+    }
+
+    pub(super) fn draws(&self) -> bool {
+        self.request.active && !self.has.borrows
+    }
+
+    fn asked_for(&self, ip: IpAddr) -> bool {
+        self.request.addresses.contains(&Some(ip))
+    }
+
+    /// The explicit requests that are not yet granted.
+    fn missing(&self) -> Vec<IpAddr> {
+        let requested = self.request.addresses.iter().flatten().copied();
+        requested.filter(|ip| !self.has.addresses.contains_key(ip)).collect()
+    }
+
+    /// How many entries without a value still lack an address.
+    fn blanks(&self) -> usize {
+        let entries = self.request.addresses.iter().filter(|it| it.is_none()).count();
+        entries.saturating_sub(self.has.addresses.keys().filter(|ip| !self.asked_for(**ip)).count())
+    }
+
+    fn count(&self, family: Family) -> usize {
+        self.has.addresses.keys().filter(|ip| Family::of(**ip) == family).count()
+    }
+
+    fn wants(&self, ip: IpAddr) -> bool {
+        if self.request.addresses.is_empty() {
+            return self.count(Family::of(ip)) == 0;
+        }
+        self.asked_for(ip) || self.blanks() > 0
+    }
+
+    fn take(
+        &mut self,
+        ip: IpAddr,
+        mode: AddressMode,
+        allocations: &mut Allocations<'a>,
+    ) -> Result<(), Error> {
+        let mode = allocations.insert(ip, mode, self.id, &self.request.ports)?;
+        self.has.addresses.insert(ip, mode);
+        Ok(())
+    }
+
+    fn note(&mut self, outcome: Result<(), Error>) {
+        self.has.unmet = self.has.unmet.take().or(outcome.err());
+    }
+
+    pub(super) fn keep(
+        &mut self,
+        held: &Assignment,
+        pools: &Pools<'_>,
+        allocations: &mut Allocations<'a>,
+    ) {
+        for (&ip, &mode) in &held.addresses {
+            let mode = match mode {
+                AddressMode::Borrowed if !self.request.offered.contains(&ip) => continue,
+                AddressMode::Borrowed => mode,
+                AddressMode::Announced | AddressMode::Routed => pools.mode(ip).unwrap_or(mode),
+            };
+            let is_drawn =
+                self.request.active && mode == AddressMode::Announced && !self.asked_for(ip);
+            if is_drawn && pools.conflicts.get(&ip).is_some_and(|it| !it.has_served) {
+                self.conflicting.push(ip);
+            } else if !self.request.active || self.wants(ip) {
+                // The later passes ask again or find another, and report the failure if need be.
+                self.take(ip, mode, allocations).ok();
+            }
+        }
+    }
+
+    /// An owner borrows while the cluster has no pool, and after that for as long as it has an
+    /// address of its provider's.
+    pub(super) fn borrow(&mut self, pools: &Pools<'_>, allocations: &mut Allocations<'a>) {
+        let AddressRequest { active, pool, offered, .. } = self.request;
+        if self.has.addresses.values().any(|mode| *mode != AddressMode::Borrowed) {
+            return;
+        }
+        let must = pools.is_empty() && pool.is_none();
+        if !active {
+            self.has.borrows = must || offered.iter().any(|ip| allocations.can_serve(*ip));
+            return;
+        }
+        self.has.is_offered_a_node = offered.iter().any(|ip| !allocations.can_serve(*ip));
+        let outcome = self.take_offers(allocations);
+        self.has.borrows = must || !self.has.addresses.is_empty();
+        if self.has.borrows {
+            // A live address stays, so a pool alone does nothing for a Gateway that has one.
+            let remedy = if offered.is_empty() {
+                "Create an AddressPool, or install a provider such as MetalLB".into()
+            } else if self.has.addresses.is_empty() {
+                "Create an AddressPool with unused addresses on the nodes' link".into()
+            } else {
+                format!(
+                    "To move to an AddressPool, create one and then delete the {}'s LoadBalancer \
+                     Service",
+                    self.id.kind
+                )
+            };
+            self.note(outcome.map_err(|error| error.reword(|why| format!("{why}. {remedy}"))));
+        }
+    }
+
+    /// Takes what it can use of the provider's addresses, and tells the first thing that is amiss.
+    fn take_offers(&mut self, allocations: &mut Allocations<'a>) -> Result<(), Error> {
+        let mut outcome = Ok(());
+        for &ip in &self.request.offered {
+            if !self.has.addresses.contains_key(&ip) && self.wants(ip) {
+                outcome = outcome.and(self.take(ip, AddressMode::Borrowed, allocations));
+            }
+        }
+        outcome
+            .map_err(|it| it.reword(|why| format!("The LoadBalancer provider's address {why}")))?;
+        match self.missing().first() {
+            _ if self.request.offered.is_empty() => Err(Error::NotAssigned(format!(
+                "There is no AddressPool, and no provider has given the {}'s LoadBalancer Service \
+                 an address",
+                self.id.kind
+            ))),
+            Some(&ip) => {
+                Err(unusable(ip, "is not the address that the LoadBalancer provider gave"))
+            }
+            None if self.blanks() > 0 => {
+                Err(Error::NotAssigned("The LoadBalancer provider gave too few addresses".into()))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn grant(&mut self, pools: &Pools<'_>, allocations: &mut Allocations<'a>) {
+        for ip in BTreeSet::from_iter(self.missing()) {
+            let granted = pools.grant(ip, self.id, self.request, allocations);
+            let outcome = granted.and_then(|mode| self.take(ip, mode, allocations));
+            self.note(outcome);
+        }
+    }
+
+    /// A request without entries gets one address of each family that its pool has. An
+    /// entry without a value gets one of the family that the owner has fewer of.
+    pub(super) fn fill(&mut self, pools: &mut Pools<'_>, allocations: &mut Allocations<'a>) {
+        if self.request.addresses.is_empty() && self.has.addresses.is_empty() {
+            let drawn = pools.draw(None, self.id, self.request, allocations);
+            self.accept(drawn, allocations);
+        }
+        for ip in std::mem::take(&mut self.conflicting) {
+            if self.wants(ip) {
+                let drawn = pools.draw(Some(Family::of(ip)), self.id, self.request, allocations);
+                self.accept(drawn, allocations);
+            }
+        }
+        for _ in 0..self.blanks() {
+            let mut families = Family::BOTH;
+            families.sort_by_key(|family| self.count(*family));
+            let mut draw = |family| pools.draw(Some(family), self.id, self.request, allocations);
+            let drawn = draw(families[0]).or_else(|_| draw(families[1]));
+            self.accept(drawn, allocations);
+        }
+    }
+
+    fn accept(
+        &mut self,
+        drawn: Result<Vec<(IpAddr, AddressMode)>, Error>,
+        allocations: &mut Allocations<'a>,
+    ) {
+        let outcome = drawn.and_then(|addresses| {
+            addresses.into_iter().try_for_each(|(ip, mode)| self.take(ip, mode, allocations))
+        });
+        self.note(outcome);
+    }
+
+    pub(super) fn finish(self, pools: &Pools<'_>) -> (Id, Assignment) {
+        let pooled = self.has.addresses.keys().copied().filter(|_| !self.has.borrows);
+        let outside_pools = pooled.filter(|ip| !pools.offers(*ip, self.id, self.request)).collect();
+        (
+            self.id.clone(),
+            Assignment { outside_pools, ports: self.request.ports.clone(), ..self.has },
+        )
+    }
+}

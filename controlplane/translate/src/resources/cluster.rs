@@ -1,0 +1,65 @@
+//! Kubernetes' cluster-scoped kinds.
+
+use std::{borrow::Cow, net::IpAddr};
+
+use blixt_api::names::BUNDLE_VERSION_ANNOTATION;
+use kube::api::ObjectMeta;
+use serde_json::Value;
+
+use super::{addresses, kinds, label};
+use crate::store::{Content, Id, Labels, Malformed, View};
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Crd {
+    pub(crate) bundle_version: Option<String>,
+}
+
+impl Content for Crd {
+    fn parse(_: &Id, metadata: &ObjectMeta, _: &Value) -> Result<Self, Malformed> {
+        let version =
+            metadata.annotations.as_ref().and_then(|it| it.get(BUNDLE_VERSION_ANNOTATION));
+        Ok(Self { bundle_version: version.cloned() })
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Namespace(Labels);
+
+impl Namespace {
+    fn new(name: &str, mut labels: Labels) -> Self {
+        labels.insert("kubernetes.io/metadata.name".into(), name.into());
+        Self(labels)
+    }
+}
+
+impl Content for Namespace {
+    fn parse(id: &Id, metadata: &ObjectMeta, _: &Value) -> Result<Self, Malformed> {
+        Ok(Self::new(&id.name, metadata.labels.clone().unwrap_or_default()))
+    }
+}
+
+/// A namespace that is not known still has the label with its name.
+pub(crate) fn namespace_labels<'a>(view: &View<'a>, name: &str) -> Cow<'a, Labels> {
+    match view.get::<Namespace>(&Id::cluster_scoped(kinds::NAMESPACE, name)) {
+        Some(namespace) => Cow::Borrowed(&namespace.content.0),
+        None => Cow::Owned(Namespace::new(name, Labels::new()).0),
+    }
+}
+
+/// A Node.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Node {
+    pub(crate) addresses: Vec<IpAddr>,
+    /// It is cordoned or labelled, and should announce only what no other node can.
+    pub excluded: bool,
+}
+
+impl Content for Node {
+    fn parse(_: &Id, metadata: &ObjectMeta, data: &Value) -> Result<Self, Malformed> {
+        let labelled = label(metadata, "node.kubernetes.io/exclude-from-external-load-balancers");
+        Ok(Self {
+            addresses: addresses(&data["status"]["addresses"], "address"),
+            excluded: labelled.is_some() || data["spec"]["unschedulable"] == true,
+        })
+    }
+}

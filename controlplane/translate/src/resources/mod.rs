@@ -1,0 +1,39 @@
+//! The kinds that the core reads, each cut down to the fields that translation depends on.
+
+mod cluster;
+mod endpoint_slice;
+mod gateway;
+pub mod kinds;
+mod parameters;
+mod pool;
+mod route;
+mod service;
+
+use std::net::IpAddr;
+
+use kube::api::ObjectMeta;
+use serde_json::Value;
+
+pub use self::{
+    cluster::Node,
+    endpoint_slice::{EndpointSlice, Health, SliceEndpoint},
+    route::{BackendRef, Route},
+    service::{NamedPort, PortProtocol, Service},
+};
+pub(crate) use self::{
+    cluster::{Crd, namespace_labels},
+    gateway::{Gateway, ListenerSet},
+    parameters::Parameters,
+    pool::{AddressMode, Family, Pool},
+    route::ParentRef,
+};
+
+fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    metadata.labels.as_ref()?.get(key).map(String::as_str)
+}
+
+/// The addresses in one field of a list's entries, without the host names that may be among them.
+fn addresses(list: &Value, field: &str) -> Vec<IpAddr> {
+    let entries = list.as_array().into_iter().flatten();
+    entries.filter_map(|entry| entry[field].as_str()?.parse().ok()).collect()
+}

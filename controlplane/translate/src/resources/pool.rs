@@ -1,0 +1,244 @@
+//! An AddressPool, validated.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use blixt_api::AddressPoolSpec;
+use blixt_proto::model::is_host_address;
+use ipnet::{IpAddrRange, IpNet, Ipv4AddrRange, Ipv6AddrRange};
+use kube::core::{ObjectMeta, Selector, SelectorExt};
+use serde_json::Value;
+
+use crate::store::{Content, Id, Labels, Malformed, spec};
+
+/// One address from each block that no host can have, and that a range could reach across.
+const RESERVED: [IpAddr; 5] = [
+    IpAddr::V4(Ipv4Addr::LOCALHOST),
+    IpAddr::V4(Ipv4Addr::new(169, 254, 0, 0)),
+    IpAddr::V4(Ipv4Addr::new(224, 0, 0, 0)),
+    IpAddr::V6(Ipv4Addr::UNSPECIFIED.to_ipv6_mapped()),
+    IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0)),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Family {
+    V4,
+    V6,
+}
+
+impl Family {
+    pub(crate) const BOTH: [Self; 2] = [Self::V4, Self::V6];
+
+    pub(crate) fn of(ip: IpAddr) -> Self {
+        if ip.is_ipv4() { Self::V4 } else { Self::V6 }
+    }
+}
+
+/// Where an address came from, and so who announces it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum AddressMode {
+    /// A pool, and one of the nodes.
+    Announced,
+    /// A pool with `announce: false`.
+    Routed,
+    /// A LoadBalancer Service, and its provider.
+    Borrowed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Pool {
+    /// Sorted, and without overlap.
+    ranges: Vec<Range>,
+    namespaces: Selector,
+    pub(crate) cap: Option<u32>,
+    pub(crate) announce: bool,
+}
+
+/// One that is invalid remains, so that it and its users get a status.
+impl Content for Result<Pool, String> {
+    fn parse(_: &Id, _: &ObjectMeta, data: &Value) -> Result<Self, Malformed> {
+        spec(data).map(Pool::new)
+    }
+
+    fn invalid(error: &Malformed) -> Option<Self> {
+        Some(Err(error.to_string()))
+    }
+}
+
+impl Pool {
+    fn new(spec: AddressPoolSpec) -> Result<Self, String> {
+        let parse = |text: &String| Range::parse(text).map_err(|why| format!("{text:?} {why}"));
+        let mut ranges = spec.addresses.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+        if ranges.is_empty() {
+            return Err("it has no addresses".into());
+        }
+        ranges.sort_unstable();
+        ranges.dedup_by(|next, range| {
+            let overlaps = next.first <= range.last;
+            if overlaps {
+                range.last = range.last.max(next.last);
+            }
+            overlaps
+        });
+        let namespaces = Selector::try_from(spec.namespace_selector.unwrap_or_default())
+            .map_err(|error| format!("namespaceSelector: {error}"))?;
+        Ok(Self {
+            ranges,
+            namespaces,
+            cap: spec.max_addresses_per_namespace,
+            announce: spec.announce,
+        })
+    }
+
+    pub(crate) fn admits(&self, namespace: &Labels) -> bool {
+        self.namespaces.matches(namespace)
+    }
+
+    pub(crate) fn contains(&self, ip: IpAddr) -> bool {
+        self.ranges.iter().any(|range| range.contains(ip))
+    }
+
+    pub(crate) fn size(&self) -> u128 {
+        self.ranges.iter().map(|range| range.size()).fold(0, u128::saturating_add)
+    }
+
+    /// The lowest address of `family`, if the pool has that family.
+    pub(crate) fn first(&self, family: Family) -> Option<IpAddr> {
+        self.ranges.iter().map(|range| range.first).find(|ip| Family::of(*ip) == family)
+    }
+
+    /// The addresses of `start`'s family, from `start` upwards.
+    pub(crate) fn ascending(&self, start: IpAddr) -> impl Iterator<Item = IpAddr> {
+        let ranges = self.ranges.iter().filter_map(move |range| {
+            match (range.first.max(start), range.last) {
+                (IpAddr::V4(from), IpAddr::V4(to)) => {
+                    Some(IpAddrRange::from(Ipv4AddrRange::new(from, to)))
+                }
+                (IpAddr::V6(from), IpAddr::V6(to)) if start.is_ipv6() => {
+                    Some(Ipv6AddrRange::new(from, to).into())
+                }
+                _ => None,
+            }
+        });
+        ranges.flatten()
+    }
+}
+
+/// Both ends are included, and of one family.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Range {
+    first: IpAddr,
+    last: IpAddr,
+}
+
+impl Range {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        const UNREADABLE: &str = "is not an address, a range or a prefix";
+        let range = if text.contains('/') {
+            let prefix: IpNet = text.trim().parse().or(Err(UNREADABLE))?;
+            if prefix != prefix.trunc() {
+                return Err("has bits set past its prefix length");
+            }
+            Self::of_prefix(prefix)
+        } else {
+            let (first, last) = text.split_once('-').unwrap_or((text, text));
+            let address = |text: &str| text.trim().parse().or(Err(UNREADABLE));
+            Self { first: address(first)?, last: address(last)? }
+        };
+        let Self { first, last } = range;
+        if Family::of(first) != Family::of(last) {
+            Err("mixes IPv4 and IPv6")
+        } else if first > last {
+            Err("ends before it starts")
+        } else if ![first, last].into_iter().all(is_host_address)
+            || RESERVED.into_iter().any(|ip| range.contains(ip))
+        {
+            Err("includes addresses that no host can have")
+        } else {
+            Ok(range)
+        }
+    }
+
+    /// A prefix as large as a link's loses the addresses that a link reserves: network and
+    /// broadcast, or the routers' anycast address. A smaller one is taken for part of a link.
+    fn of_prefix(prefix: IpNet) -> Self {
+        let (mut first, mut last) = (prefix.network(), prefix.broadcast());
+        match prefix {
+            IpNet::V4(net) if net.prefix_len() <= 24 => {
+                first = Ipv4Addr::from_bits(net.network().to_bits() + 1).into();
+                last = Ipv4Addr::from_bits(net.broadcast().to_bits() - 1).into();
+            }
+            IpNet::V6(net) if net.prefix_len() <= 64 => {
+                first = Ipv6Addr::from_bits(net.network().to_bits() + 1).into();
+            }
+            _ => {}
+        }
+        Self { first, last }
+    }
+
+    fn contains(self, ip: IpAddr) -> bool {
+        (self.first..=self.last).contains(&ip)
+    }
+
+    fn size(self) -> u128 {
+        let bits = |ip| match ip {
+            IpAddr::V4(ip) => ip.to_bits().into(),
+            IpAddr::V6(ip) => ip.to_bits(),
+        };
+        (bits(self.last) - bits(self.first)).saturating_add(1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn pool(addresses: &[&str]) -> Result<Pool, String> {
+        Pool::new(serde_json::from_value(json!({ "addresses": addresses })).unwrap())
+    }
+
+    #[test]
+    fn sizes() {
+        for (addresses, size) in [
+            (&["192.0.2.7"][..], 1),
+            (&[" 192.0.2.1 - 192.0.2.10 "], 10),
+            (&["192.0.2.64/28"], 16),
+            (&["192.0.2.0/24"], 254),
+            (&["2001:db8::100/120"], 256),
+            (&["2001:db8::/64"], u64::MAX.into()),
+            (&["192.0.2.5-192.0.2.12", "192.0.2.1-192.0.2.10", "192.0.2.6", "2001:db8::1"], 13),
+        ] {
+            assert_eq!(pool(addresses).unwrap().size(), size, "{addresses:?}");
+        }
+    }
+
+    #[test]
+    fn an_error_names_the_entry_and_its_fault() {
+        for (entry, fault) in [
+            ("lan", "is not an address"),
+            ("192.0.2.1-9", "is not an address"),
+            ("192.0.2.0/33", "is not an address"),
+            ("192.0.2.200/24", "has bits set"),
+            ("192.0.2.9-192.0.2.1", "ends before it starts"),
+            ("192.0.2.1-2001:db8::1", "mixes"),
+            ("0.0.0.0/0", "includes addresses that no host can have"),
+            ("126.0.0.1-128.0.0.1", "includes addresses that no host can have"),
+            ("ff02::1", "includes addresses that no host can have"),
+        ] {
+            let error = pool(&["192.0.2.1", entry]).unwrap_err();
+            assert!(error.starts_with(&format!("{entry:?} {fault}")), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_walk_crosses_ranges_but_not_families() {
+        let pool = pool(&["2001:db8::1", "192.0.2.8/31", "192.0.2.1-192.0.2.2"]).unwrap();
+        let walk = |start: &str| {
+            pool.ascending(start.parse().unwrap()).map(|it| it.to_string()).collect::<Vec<_>>()
+        };
+        assert_eq!(walk("192.0.2.2"), ["192.0.2.2", "192.0.2.8", "192.0.2.9"]);
+        assert_eq!(walk("192.0.2.9"), ["192.0.2.9"]);
+        assert_eq!(walk("2001:db8::1"), ["2001:db8::1"]);
+    }
+}

@@ -1,0 +1,104 @@
+//! Services.
+
+use std::{fmt, net::IpAddr};
+
+use blixt_api::names::OWNED_BY_GATEWAY_LABEL;
+use blixt_proto::model::Protocol;
+use kube::api::ObjectMeta;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{addresses, kinds, label};
+use crate::store::{Content, Id, Labels, Malformed, spec};
+
+/// The protocol of a port in a Service or an EndpointSlice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+#[allow(missing_docs, reason = "the names are Kubernetes'")]
+pub enum PortProtocol {
+    #[default]
+    Tcp,
+    Udp,
+    Sctp,
+}
+
+impl PartialEq<Protocol> for PortProtocol {
+    fn eq(&self, other: &Protocol) -> bool {
+        matches!((self, other), (Self::Tcp, Protocol::Tcp) | (Self::Udp, Protocol::Udp))
+    }
+}
+
+/// A port of a Service or an EndpointSlice. The name ties the two together.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NamedPort {
+    /// Its name, which is empty for the only port.
+    #[serde(default)]
+    pub name: String,
+    /// Its protocol.
+    #[serde(default)]
+    pub protocol: PortProtocol,
+    /// Its number.
+    pub port: Option<u16>,
+    pub(crate) app_protocol: Option<String>,
+}
+
+impl fmt::Display for NamedPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let protocol = format!("{:?}", self.protocol).to_uppercase();
+        write!(f, "{protocol} port {}", self.port.unwrap_or_default())
+    }
+}
+
+/// A Service.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Service {
+    /// It is of type ExternalName, and so has no endpoints.
+    pub external_name: bool,
+    /// Its ports.
+    pub ports: Box<[NamedPort]>,
+    /// Its annotations under `blixt.dev/`.
+    pub annotations: Labels,
+    pub(crate) provider: Option<Box<Provider>>,
+}
+
+/// What marks a Service as the one through which a Gateway asks a provider for an address.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Provider {
+    gateway: Id,
+    pub(crate) gateway_uid: String,
+    /// What the provider has handed out.
+    pub(crate) addresses: Vec<IpAddr>,
+    /// Makes every edit a change, so that what someone else alters is put back.
+    pub(crate) resource_version: Option<String>,
+}
+
+impl Content for Service {
+    fn parse(id: &Id, metadata: &ObjectMeta, data: &Value) -> Result<Self, Malformed> {
+        #[derive(Deserialize)]
+        struct Spec {
+            r#type: Option<String>,
+            ports: Option<Box<[NamedPort]>>,
+        }
+        let Spec { r#type, ports } = spec(data)?;
+        let owner = metadata.owner_references.iter().flatten().find(|it| it.kind == "Gateway");
+        let provider = label(metadata, OWNED_BY_GATEWAY_LABEL).and(owner).map(|owner| Provider {
+            gateway: id.sibling(kinds::GATEWAY, &owner.name),
+            gateway_uid: owner.uid.clone(),
+            addresses: addresses(&data["status"]["loadBalancer"]["ingress"], "ip"),
+            resource_version: metadata.resource_version.clone(),
+        });
+        let annotations = metadata.annotations.iter().flatten();
+        let ours = annotations.filter(|(key, _)| key.starts_with("blixt.dev/"));
+        Ok(Self {
+            external_name: r#type.is_some_and(|it| it == "ExternalName"),
+            ports: ports.unwrap_or_default(),
+            annotations: ours.map(|(key, value)| (key.clone(), value.clone())).collect(),
+            provider: provider.map(Box::new),
+        })
+    }
+
+    fn parents(&self, _: &Id) -> Vec<Id> {
+        self.provider.iter().map(|it| it.gateway.clone()).collect()
+    }
+}

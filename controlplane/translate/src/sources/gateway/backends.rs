@@ -1,0 +1,146 @@
+//! From a route's backendRefs to Service ports.
+
+use blixt_api::Reason;
+use blixt_proto::{limits::GROUPS_PER_LISTENER, model::Protocol};
+use gateway_api::referencegrants::ReferenceGrantSpec;
+
+use super::status::{Condition, ConditionType::ResolvedRefs};
+use crate::{
+    ir::{Backend, Destination, Port, Rewrite, Target},
+    resources::{BackendRef, Route, Service, kinds},
+    store::{Id, Ref, View},
+};
+
+/// The standard application protocols. All of them need a stream.
+const STREAM_PROTOCOLS: [&str; 3] = ["kubernetes.io/h2c", "kubernetes.io/ws", "kubernetes.io/wss"];
+
+/// The route's backends, and its `ResolvedRefs` condition.
+pub(super) fn resolve(
+    view: &View<'_>,
+    rewrite: Rewrite,
+    route: &Ref<'_, Route>,
+    protocol: Protocol,
+) -> (Vec<Backend>, Condition) {
+    let mut backends: Vec<Backend> = Vec::new();
+    let (mut first_reason, mut faults) = (None, Vec::new());
+    let mut room = GROUPS_PER_LISTENER.saturating_sub(route.backend_refs().count());
+    for reference in route.backend_refs() {
+        let namespace = reference.namespace.as_deref().unwrap_or(&route.id.namespace);
+        let service = Id::new(kinds::SERVICE, namespace, &reference.name);
+        let name = group_name(&service, reference);
+        if let Some(repeated) = backends.iter_mut().find(|backend| backend.name == name) {
+            repeated.weight = repeated.weight.saturating_add(reference.weight);
+            continue;
+        }
+        let mut note = |(reason, why)| {
+            first_reason.get_or_insert(reason);
+            if !faults.contains(&why) {
+                faults.push(why);
+            }
+        };
+        let target = target(view, route.id, service, reference, protocol).map_err(&mut note).ok();
+        let rewritten = target.as_ref().zip(reference.port).and_then(|(target, number)| {
+            let destination = rewrite(view, route.id, &target.service, Port { number, protocol })?;
+            take_room(&mut room, &destination, &target.service).map_err(note).ok()?;
+            Some(Box::new(destination))
+        });
+        backends.push(Backend { name, weight: reference.weight, target, rewritten });
+    }
+    let resolved_refs = match first_reason {
+        Some(reason) => ResolvedRefs.fails(reason, faults.join(". ")),
+        None => ResolvedRefs.holds(Reason::ResolvedRefs, "All backends are resolved"),
+    };
+    (backends, resolved_refs)
+}
+
+/// An agent would refuse a whole update over one listener with too many groups.
+fn take_room(
+    room: &mut usize,
+    destination: &Destination,
+    service: &Id,
+) -> Result<(), (Reason, String)> {
+    // One more may be needed to refuse flows with.
+    *room = room.checked_sub(destination.targets().len() + 1).ok_or_else(|| {
+        let why = format!(
+            "Service {service} gets its flows itself: its splits, forks and clusters would take the \
+             route past {GROUPS_PER_LISTENER} backends"
+        );
+        (Reason::UnsupportedValue, why)
+    })?;
+    Ok(())
+}
+
+fn is_service(reference: &BackendRef) -> bool {
+    kinds::SERVICE.is(&reference.group, &reference.kind)
+}
+
+fn group_name(service: &Id, reference: &BackendRef) -> String {
+    match reference.port {
+        _ if !is_service(reference) => format!("{} {service}", reference.kind),
+        Some(port) => format!("{service}:{port}"),
+        None => service.to_string(),
+    }
+}
+
+fn target(
+    view: &View<'_>,
+    route: &Id,
+    id: Id,
+    reference: &BackendRef,
+    protocol: Protocol,
+) -> Result<Target, (Reason, String)> {
+    if !is_service(reference) {
+        let BackendRef { group, kind, .. } = reference;
+        return Err((
+            Reason::InvalidKind,
+            format!("{kind} {id} of group {group:?} is not a Service"),
+        ));
+    }
+    // The grant comes first, so that a route cannot probe another namespace for its Services.
+    if id.namespace != route.namespace && !is_granted(view, route, &id) {
+        let (kind, from) = (route.kind, &route.namespace);
+        let why =
+            format!("No ReferenceGrant lets a {kind} in namespace {from} refer to Service {id}");
+        return Err((Reason::RefNotPermitted, why));
+    }
+    let refuse = |reason, why: &str| Err((reason, format!("Service {id} {why}")));
+    let Some(service) = view.get::<Service>(&id) else {
+        return refuse(Reason::BackendNotFound, "does not exist");
+    };
+    if service.external_name {
+        return refuse(Reason::InvalidKind, "is of type ExternalName, which is not supported");
+    }
+    let Some(number) = reference.port else {
+        return refuse(Reason::BackendNotFound, "is named without a port");
+    };
+    let mut numbered = service.ports.iter().filter(|it| it.port == Some(number)).peekable();
+    if numbered.peek().is_none() {
+        return refuse(Reason::BackendNotFound, &format!("has no port {number}"));
+    }
+    let Some(port) = numbered.find(|it| it.protocol == protocol) else {
+        return refuse(
+            Reason::UnsupportedProtocol,
+            &format!("has port {number}, but not for {protocol}"),
+        );
+    };
+    match port.app_protocol.as_deref() {
+        Some(app) if protocol == Protocol::Udp && STREAM_PROTOCOLS.contains(&app) => refuse(
+            Reason::UnsupportedProtocol,
+            &format!("has appProtocol {app}, which UDP cannot carry"),
+        ),
+        _ => Ok(Target { service: id, port_name: port.name.clone() }),
+    }
+}
+
+fn is_granted(view: &View<'_>, route: &Id, service: &Id) -> bool {
+    let namespace = Id::cluster_scoped(kinds::NAMESPACE, &service.namespace);
+    view.children::<ReferenceGrantSpec>(&namespace, kinds::REFERENCE_GRANT).iter().any(|grant| {
+        let from = grant.from.iter().any(|from| {
+            route.kind.is(&from.group, &from.kind) && from.namespace == *route.namespace
+        });
+        from && grant.to.iter().any(|to| {
+            kinds::SERVICE.is(&to.group, &to.kind)
+                && to.name.as_ref().is_none_or(|name| *name == *service.name)
+        })
+    })
+}

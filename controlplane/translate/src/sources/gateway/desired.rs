@@ -1,0 +1,142 @@
+//! What should be written on each of Gateway API's objects.
+
+use blixt_api::{
+    Event, Reason,
+    names::{CONTROLLER_NAME, DATAPLANE_FINALIZER, GATEWAY_EXISTS_FINALIZER},
+};
+use gateway_api::gatewayclasses::GatewayClassSpec;
+
+use super::{
+    Gateways,
+    class::class_status,
+    provider,
+    status::{
+        ConditionType::{Accepted, Programmed},
+        Status,
+    },
+};
+use crate::{
+    resources::{Gateway, Route, kinds},
+    state::{Announcer, State},
+    status::{Desired, Finalizer, ProviderWrite, Query, Rollout},
+    store::{Id, Ref, View},
+};
+
+pub(super) struct Renderer<'a> {
+    pub(super) source: &'a Gateways,
+    pub(super) state: &'a State,
+}
+
+/// Our part of the status, and all else that is desired.
+type Rendered = (Option<Status>, Desired);
+
+impl Renderer<'_> {
+    pub(super) fn desired(&self, Query { id, observed, rollout, now }: Query<'_>) -> Desired {
+        let Some(object) = self.state.store.object(id) else { return Desired::default() };
+        let (status, mut desired) = if let Some(class) = object.get::<GatewayClassSpec>() {
+            self.class(id, class)
+        } else if object.get::<Route>().is_some() {
+            self.route(id, rollout)
+        } else {
+            self.parent(id, rollout)
+        };
+        for warning in status.iter().flat_map(Status::warnings) {
+            if !desired.events.contains(&warning) {
+                desired.events.push(warning);
+            }
+        }
+        Desired {
+            status: status.map(|it| it.merge(observed, object.meta.generation, now)),
+            ..desired
+        }
+    }
+
+    fn class(&self, id: &Id, class: &GatewayClassSpec) -> Rendered {
+        if class.controller_name != CONTROLLER_NAME {
+            return Rendered::default();
+        }
+        let in_use = self.state.store.children::<Gateway>(id, kinds::GATEWAY).next().is_some();
+        let finalizer = Some(Finalizer::new(GATEWAY_EXISTS_FINALIZER, in_use));
+        (Some(class_status(&self.state.store, class)), Desired { finalizer, ..Desired::default() })
+    }
+
+    fn route(&self, id: &Id, rollout: &Rollout) -> Rendered {
+        let plans = self.source.attached.get(id).map(|gateway| &self.source.plans[gateway]);
+        let attachments: Vec<_> = plans.flat_map(|plan| &plan.routes[id]).collect();
+        let parents = attachments.iter().map(|it| it.status.clone()).collect();
+        let desired = Desired {
+            is_pending: matches!(rollout, Rollout::Pending(_)),
+            finalizer: Some(Finalizer::new(DATAPLANE_FINALIZER, !attachments.is_empty())),
+            events: attachments.iter().filter_map(|it| it.superseded.clone()).collect(),
+            ..Desired::default()
+        };
+        (Some(Status::Route { parents }), desired)
+    }
+
+    /// A Gateway or a ListenerSet, which is programmed only once its addresses are announced too.
+    fn parent(&self, id: &Id, rollout: &Rollout) -> Rendered {
+        let announcers =
+            || self.state.announcers_of(self.source.attached.get(id).next().unwrap_or(id));
+        let rollout = match (rollout, announcers().find(|(_, by)| **by == Announcer::Awaited)) {
+            (Rollout::Acknowledged, Some((ip, _))) => {
+                &Rollout::Pending(format!("Waiting for a node to announce {ip}"))
+            }
+            _ => rollout,
+        };
+        let (status, desired) = match self.state.store.get::<Gateway>(id) {
+            Some(gateway) if self.source.plans.contains_key(id) => self.gateway(&gateway, rollout),
+            // A Gateway that we do not serve is touched only while our finalizer shows that we did.
+            Some(gateway) if gateway.meta.has_finalizer => self.former_gateway(&gateway),
+            Some(_) => Rendered::default(),
+            None => (self.set_status(id, rollout), Desired::default()),
+        };
+        let is_pending = matches!(rollout, Rollout::Pending(_));
+        let is_provisional = is_pending || announcers().any(|(_, by)| by.node().is_none());
+        (status, Desired { is_pending, is_provisional, ..desired })
+    }
+
+    fn gateway(&self, gateway: &Ref<'_, Gateway>, rollout: &Rollout) -> Rendered {
+        let (id, service) = (gateway.id, &self.source.plans[gateway.id].provider);
+        let (request, assignment) =
+            (&self.state.balancers()[id].request, &self.state.assignments()[id]);
+        let write = |manifests| ProviderWrite { service: service.clone(), manifests };
+        let provider = if assignment.borrows {
+            request.active.then(|| write(Some(service.manifests(gateway, request, assignment))))
+        } else {
+            service.existing.is_some().then(|| write(None))
+        };
+        let assigned = |ip| Event::normal(Reason::AddressAssigned, format!("Assigned {ip}"));
+        let desired = Desired {
+            finalizer: Some(Finalizer::Hold(DATAPLANE_FINALIZER)),
+            events: assignment.addresses.keys().map(assigned).collect(),
+            provider,
+            ..Desired::default()
+        };
+        (Some(self.gateway_status(id, rollout)), desired)
+    }
+
+    fn former_gateway(&self, gateway: &Ref<'_, Gateway>) -> Rendered {
+        let (store, class) = (&self.state.store, gateway.class());
+        let unserved = |why: &str| Status::Gateway {
+            addresses: Vec::new(),
+            conditions: vec![Accepted.unknown(why), Programmed.unknown(why)],
+            listeners: Vec::new(),
+            attached_listener_sets: None,
+        };
+        let status = match store.get::<GatewayClassSpec>(&class) {
+            Some(class) if class.controller_name != CONTROLLER_NAME => Status::Disowned,
+            Some(_) => unserved("The Gateway is being deleted"),
+            None => unserved(&format!("GatewayClass {class} does not exist")),
+        };
+        let (service, _) = provider::find(&View::new(store), gateway);
+        let desired = Desired {
+            finalizer: Some(Finalizer::Release(DATAPLANE_FINALIZER)),
+            provider: service
+                .existing
+                .is_some()
+                .then_some(ProviderWrite { service, manifests: None }),
+            ..Desired::default()
+        };
+        (Some(status), desired)
+    }
+}

@@ -1,0 +1,138 @@
+//! From a Gateway and what it refers to, to its load balancer and a [`Plan`] of its status.
+
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+
+use blixt_api::{Reason, names::CONTROLLER_NAME};
+use blixt_proto::model::Origin;
+use gateway_api::{gatewayclasses::GatewayClassSpec, gateways::GatewaySpec};
+
+use super::{
+    class, listener_sets,
+    listeners::{self, Listener, ListenerPlan},
+    provider,
+    routes::{self, Attachment},
+    status::{Condition, ConditionType::Accepted},
+};
+use crate::{
+    collections::FlatMap,
+    ir::{self, AddressRequest, LoadBalancer, Port, Rewrite},
+    resources::{Gateway, Parameters},
+    status::ProviderService,
+    store::{Id, Ref, View},
+};
+
+/// What the statuses of a Gateway, its sets and its routes say, but for addresses and agents.
+#[derive(Debug, PartialEq)]
+pub(super) struct Plan {
+    /// The Gateway itself, and each ListenerSet that names it.
+    pub(super) parents: FlatMap<Id, ParentPlan>,
+    /// How each route that names one of those parents fares.
+    pub(super) routes: FlatMap<Id, Box<[Attachment]>>,
+    /// The Service to ask for an address through, should the Gateway have to borrow one.
+    pub(super) provider: ProviderService,
+}
+
+/// A Gateway or a ListenerSet.
+#[derive(Debug, PartialEq)]
+pub(super) struct ParentPlan {
+    pub(super) accepted: Condition,
+    pub(super) listeners: Vec<ListenerPlan>,
+}
+
+/// A Gateway or ListenerSet while routes are being attached to it.
+pub(super) struct Parent<'a> {
+    pub(super) id: &'a Id,
+    pub(super) accepted: Condition,
+    pub(super) listeners: Vec<Listener<'a>>,
+}
+
+/// `None` unless the Gateway exists, is of one of our classes, and is not being deleted.
+pub(super) fn translate(
+    view: &View<'_>,
+    id: &Id,
+    denied: &BTreeSet<Port>,
+    rewrite: Rewrite,
+) -> Option<(LoadBalancer, Plan)> {
+    let gateway = view.get::<Gateway>(id)?;
+    let class = view.get::<GatewayClassSpec>(&gateway.class())?;
+    if class.controller_name != CONTROLLER_NAME || gateway.meta.deleting {
+        return None;
+    }
+
+    let listeners = listeners::of_gateway(gateway.id, &gateway.content.spec.listeners);
+    let (parameters, requests) = (parameters(view, &gateway, &class), requests(&gateway.spec));
+    let accepted = match (&parameters, &requests) {
+        (Err(error), _) => Accepted.fails(Reason::InvalidParameters, error),
+        (_, Err(refusal)) => refusal.clone(),
+        _ => listeners::acceptance(&listeners),
+    };
+    let (active, parameters) = (accepted.is_true(), parameters.unwrap_or_default());
+
+    let ports = listeners.iter().filter_map(Listener::port).collect();
+    let mut parents = vec![Parent { id: gateway.id, accepted, listeners }];
+    let optional_ports = listener_sets::attach(view, &gateway, denied, &mut parents);
+    let routes = routes::attach(view, rewrite, &mut parents);
+
+    let valid = parents.iter().flat_map(|it| &it.listeners).filter_map(|it| Some((it.port()?, it)));
+    let listeners =
+        valid.filter(|_| active && gateway.meta.has_finalizer).map(|(port, listener)| {
+            let (route, backends) = listener.winner.clone().unzip();
+            let origin = Origin {
+                gateway: id.to_string(),
+                listener: listener.spec.name.clone(),
+                route: route.map(ToString::to_string).unwrap_or_default(),
+            };
+            let (backends, policy) =
+                (backends.unwrap_or_default(), parameters.policy(port.protocol));
+            Arc::new(ir::Listener { port, origin, backends, policy })
+        });
+    let listeners = listeners.collect();
+
+    let (provider, offered) = provider::find(view, &gateway);
+    let request = AddressRequest {
+        active,
+        addresses: requests.unwrap_or_default(),
+        ports,
+        optional_ports,
+        pool: parameters.pool.clone(),
+        offered,
+    };
+    let parents = parents.into_iter().map(|Parent { id, accepted, listeners }| {
+        let listeners = listeners.into_iter().map(|listener| listener.plan).collect();
+        (id.clone(), ParentPlan { accepted, listeners })
+    });
+    let balancer = LoadBalancer { seniority: gateway.seniority(), request, listeners };
+    Some((balancer, Plan { parents: parents.collect(), routes, provider }))
+}
+
+fn parameters(
+    view: &View<'_>,
+    gateway: &Ref<'_, Gateway>,
+    class: &Ref<'_, GatewayClassSpec>,
+) -> Result<Parameters, String> {
+    let defaults = class::parameters(view, class)
+        .map_err(|error| format!("GatewayClass {}: {error}", class.id))?;
+    match gateway.spec.infrastructure.as_ref().and_then(|it| it.parameters_ref.as_ref()) {
+        Some(it) => {
+            let namespace = Some(&*gateway.id.namespace);
+            Parameters::find(view, (&it.group, &it.kind), namespace, &it.name)?.within(defaults)
+        }
+        None => Ok(defaults),
+    }
+}
+
+/// The entries of `spec.addresses`, with `None` for one that leaves the choice to us.
+fn requests(spec: &GatewaySpec) -> Result<Vec<Option<IpAddr>>, Condition> {
+    let requests = spec.addresses.iter().flatten().map(|address| {
+        if let Some(other) = address.r#type.as_ref().filter(|it| *it != "IPAddress") {
+            let message = format!("Addresses of type {other} are not supported; use IPAddress");
+            return Err(Accepted.fails(Reason::UnsupportedAddress, message));
+        }
+        let Some(text) = address.value.as_ref().filter(|it| !it.is_empty()) else {
+            return Ok(None);
+        };
+        let invalid = |_| Accepted.fails(Reason::Invalid, format!("{text:?} is not an IP address"));
+        text.parse().map(Some).map_err(invalid)
+    });
+    requests.collect()
+}

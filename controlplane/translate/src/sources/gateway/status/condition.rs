@@ -1,0 +1,74 @@
+//! Gateway API's conditions.
+
+use blixt_api::{Event, Reason, truncate_message};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
+
+/// The conditions that Blixt writes on Gateway API objects. All other types belong to others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum ConditionType {
+    Accepted,
+    Programmed,
+    ResolvedRefs,
+    Conflicted,
+    SupportedVersion,
+    #[serde(rename = "blixt.dev/Announced")]
+    Announced,
+}
+
+impl ConditionType {
+    /// The type of a condition as the API server holds it, if it is one of ours.
+    pub(crate) fn of(condition: &Value) -> Option<Self> {
+        Self::deserialize(&condition["type"]).ok()
+    }
+
+    pub(crate) fn holds(self, reason: Reason, message: impl Into<String>) -> Condition {
+        Condition::new(self, Some(true), reason, message.into())
+    }
+
+    pub(crate) fn fails(self, reason: Reason, message: impl Into<String>) -> Condition {
+        Condition::new(self, Some(false), reason, message.into())
+    }
+
+    pub(crate) fn unknown(self, message: impl Into<String>) -> Condition {
+        Condition::new(self, None, Reason::Pending, message.into())
+    }
+}
+
+/// A condition without its generation and time, which are added when it is written.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Condition {
+    pub(crate) r#type: ConditionType,
+    #[serde(serialize_with = "truth")]
+    status: Option<bool>,
+    pub(crate) reason: Reason,
+    pub(crate) message: String,
+}
+
+impl Condition {
+    fn new(r#type: ConditionType, status: Option<bool>, reason: Reason, message: String) -> Self {
+        Self { r#type, status, reason, message: truncate_message(message) }
+    }
+
+    pub(crate) fn is_true(&self) -> bool {
+        self.status == Some(true)
+    }
+
+    /// An Event for it, if it reports something that a person has to put right.
+    pub(crate) fn warning(&self) -> Option<Event> {
+        let healthy = match self.r#type {
+            ConditionType::Announced | ConditionType::Conflicted => true,
+            _ => self.is_true() || self.reason == Reason::Pending,
+        };
+        (!healthy).then(|| Event::warning(self.reason, self.message.clone()))
+    }
+}
+
+#[allow(clippy::ref_option, clippy::trivially_copy_pass_by_ref, reason = "serde's signature")]
+fn truth<S: Serializer>(status: &Option<bool>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(match status {
+        Some(true) => "True",
+        Some(false) => "False",
+        None => "Unknown",
+    })
+}

@@ -1,0 +1,179 @@
+//! Read, modify, write: what belongs to others stays, and so does the time of a condition that has
+//! not flipped. A status that is already right therefore merges to itself, and is not written.
+
+use blixt_api::names::CONTROLLER_NAME;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{ConditionType, Status};
+
+/// The most conditions in one list, and the most parents in a route's status, that the CRDs admit.
+const MAX_CONDITIONS: usize = 8;
+const MAX_PARENTS: usize = 32;
+
+impl Status {
+    /// The whole status to store, given the `observed` one. Without `now`, new conditions get no
+    /// time.
+    pub(crate) fn merge(&self, observed: &Value, generation: i64, now: Option<Timestamp>) -> Value {
+        let stamp = Stamp { generation, now };
+        let mut status = json!(self);
+        match self {
+            Self::Class { .. } | Self::Gateway { .. } | Self::ListenerSet { .. } => {
+                stamp.merge_conditions(&mut status, observed);
+                for listener in items_mut(&mut status, "listeners") {
+                    let before = find(observed, "listeners", |it| it["name"] == listener["name"]);
+                    stamp.merge_conditions(listener, before);
+                }
+            }
+            Self::Route { parents } => {
+                if parents.is_empty() && !items(observed, "parents").iter().any(is_our_parent) {
+                    return observed.clone();
+                }
+                let same = |a: &Value, b: &Value| a["parentRef"] == b["parentRef"];
+                for parent in items_mut(&mut status, "parents") {
+                    let before =
+                        find(observed, "parents", |it| is_our_parent(it) && same(it, parent));
+                    stamp.merge_conditions(parent, before);
+                }
+                let (ours, before) = (items(&status, "parents"), items(observed, "parents"));
+                status["parents"] = splice(ours, before, is_our_parent, same, MAX_PARENTS);
+            }
+            Self::Disowned => {
+                status = observed.clone();
+                if let Some(Value::Array(conditions)) = status.get_mut("conditions") {
+                    conditions.retain(|it| ConditionType::of(it) != Some(ConditionType::Announced));
+                }
+            }
+        }
+        status
+    }
+}
+
+struct Stamp {
+    generation: i64,
+    now: Option<Timestamp>,
+}
+
+impl Stamp {
+    /// Merges the `conditions` of `observed` into those of `desired`.
+    fn merge_conditions(&self, desired: &mut Value, observed: &Value) {
+        let same = |a: &Value, b: &Value| a["type"] == b["type"];
+        for condition in items_mut(desired, "conditions") {
+            let unflipped = |it: &Value| same(it, condition) && it["status"] == condition["status"];
+            let since = find(observed, "conditions", unflipped).get("lastTransitionTime").cloned();
+            let now = self.now.map(|now| json!(format!("{now:.0}")));
+            if let Some(time) = since.or(now) {
+                condition["lastTransitionTime"] = time;
+            }
+            condition["observedGeneration"] = self.generation.into();
+        }
+        let is_ours = |it: &Value| ConditionType::of(it).is_some();
+        let (ours, before) = (items(desired, "conditions"), items(observed, "conditions"));
+        desired["conditions"] = splice(ours, before, is_ours, same, MAX_CONDITIONS);
+    }
+}
+
+/// Updates our entries of a shared list in place, drops the obsolete ones, and appends new ones
+/// while there is room.
+fn splice(
+    ours: &[Value],
+    observed: &[Value],
+    is_ours: impl Fn(&Value) -> bool,
+    same: impl Fn(&Value, &Value) -> bool,
+    limit: usize,
+) -> Value {
+    let mut unplaced = ours.to_vec();
+    let mut list = Vec::new();
+    for entry in observed {
+        if !is_ours(entry) {
+            list.push(entry.clone());
+        } else if let Some(at) = unplaced.iter().position(|it| same(it, entry)) {
+            list.push(unplaced.remove(at));
+        }
+    }
+    unplaced.truncate(limit.saturating_sub(list.len()));
+    list.append(&mut unplaced);
+    list.into()
+}
+
+fn is_our_parent(parent: &Value) -> bool {
+    parent["controllerName"] == CONTROLLER_NAME
+}
+
+fn items<'a>(object: &'a Value, key: &str) -> &'a [Value] {
+    object[key].as_array().map_or(&[], Vec::as_slice)
+}
+
+fn items_mut<'a>(object: &'a mut Value, key: &str) -> &'a mut [Value] {
+    object.get_mut(key).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
+}
+
+fn find<'a>(object: &'a Value, key: &str, wanted: impl Fn(&Value) -> bool) -> &'a Value {
+    items(object, key).iter().find(|it| wanted(it)).unwrap_or(&Value::Null)
+}
+
+#[cfg(test)]
+mod tests {
+    use blixt_api::Reason;
+
+    use super::{super::ParentStatus, *};
+
+    fn at(seconds: i64) -> Option<Timestamp> {
+        Timestamp::from_second(seconds).ok()
+    }
+
+    fn set(accepted: bool, message: &str) -> Status {
+        let build = if accepted { ConditionType::holds } else { ConditionType::fails };
+        let conditions = vec![build(ConditionType::Accepted, Reason::Accepted, message)];
+        Status::ListenerSet { conditions, listeners: Vec::new() }
+    }
+
+    fn route(parents: &[&str]) -> Status {
+        let parent = |name| ParentStatus {
+            parent_ref: serde_json::from_value(json!({ "name": name })).unwrap(),
+            controller_name: CONTROLLER_NAME,
+            conditions: vec![ConditionType::Accepted.holds(Reason::Accepted, "")],
+        };
+        Status::Route { parents: parents.iter().map(parent).collect() }
+    }
+
+    #[test]
+    fn the_time_moves_only_when_a_condition_flips() {
+        let first = set(true, "a").merge(&Value::Null, 1, at(0));
+        assert_eq!(set(true, "a").merge(&first, 1, at(60)), first);
+
+        let reworded = &set(true, "b").merge(&first, 2, at(60))["conditions"][0];
+        assert_eq!(reworded["lastTransitionTime"], "1970-01-01T00:00:00Z");
+        assert_eq!(reworded["observedGeneration"], 2);
+
+        let flipped = &set(false, "a").merge(&first, 2, at(60))["conditions"][0];
+        assert_eq!(flipped["lastTransitionTime"], "1970-01-01T00:01:00Z");
+    }
+
+    #[test]
+    fn foreign_conditions_keep_their_content_and_order() {
+        let (a, b) =
+            (json!({"type": "x.io/A", "observedGeneration": 1}), json!({"type": "x.io/B"}));
+        let observed = json!({"conditions": [b, {"type": "Programmed"}, {"type": "Accepted"}, a]});
+        let merged = set(true, "").merge(&observed, 5, None);
+        let ours = &set(true, "").merge(&Value::Null, 5, None)["conditions"][0];
+        assert_eq!(merged["conditions"], json!([b, ours, a]));
+    }
+
+    #[test]
+    fn only_our_parents_are_touched() {
+        let mut observed = route(&["gone", "kept"]).merge(&Value::Null, 1, at(0));
+        let mut foreign = observed["parents"][0].clone();
+        foreign["controllerName"] = "example.com/other".into();
+        observed["parents"].as_array_mut().unwrap().push(foreign.clone());
+
+        let merged = route(&["kept"]).merge(&observed, 1, at(60));
+        assert_eq!(merged["parents"], json!([observed["parents"][1], foreign]));
+        assert_eq!(route(&[]).merge(&merged, 1, at(60))["parents"], json!([foreign]));
+    }
+
+    #[test]
+    fn a_route_that_was_never_ours_gets_no_status() {
+        assert_eq!(route(&[]).merge(&Value::Null, 1, at(0)), Value::Null);
+    }
+}

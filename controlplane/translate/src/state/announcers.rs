@@ -1,0 +1,117 @@
+//! What is known about who announces each address.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    net::IpAddr,
+};
+
+use super::State;
+use crate::{
+    ipam::{Conflict, Conflicts},
+    resources::kinds,
+    store::Id,
+};
+
+/// What the agents have found that keeps addresses from having exactly one announcer.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LinkFaults {
+    /// The addresses that another host answers for, each with that host's MAC address.
+    pub conflicts: BTreeMap<IpAddr, String>,
+    /// The nodes that are on the link, and that some other node's probes do not reach.
+    pub blocked: BTreeSet<String>,
+}
+
+/// Who answers ARP and NDP for an address.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Announcer {
+    /// A node could announce the address, and none has said yet that it does.
+    #[default]
+    Awaited,
+    /// No node is on the address's link.
+    Nobody,
+    /// This node has said that it does.
+    Node(String),
+}
+
+impl Announcer {
+    /// The node, if there is one.
+    pub fn node(&self) -> Option<&str> {
+        if let Self::Node(node) = self { Some(node) } else { None }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Announcement {
+    by: Announcer,
+    /// The last node to announce it. In a handover, that one may let go before the next reports.
+    last: Option<String>,
+    /// Whether a node has ever announced it, or an earlier leader has published it.
+    has_served: bool,
+}
+
+impl State {
+    /// The addresses that a node should announce.
+    pub fn announcers(&self) -> impl Iterator<Item = (IpAddr, &Announcer)> {
+        self.announcements.iter().map(|(ip, it)| (*ip, &it.by))
+    }
+
+    /// Returns the node that the address has left for good, if it has.
+    pub fn set_announcer(&mut self, ip: IpAddr, announcer: Announcer) -> Option<String> {
+        self.changes.reported.extend(self.holders.get(&ip).cloned());
+        let Announcement { by, last, has_served } = self.announcements.get_mut(&ip)?;
+        *has_served |= announcer.node().is_some();
+        *by = announcer;
+        match by {
+            Announcer::Awaited => None,
+            Announcer::Nobody => last.take(),
+            Announcer::Node(node) => last.replace(node.clone()).filter(|last| last != node),
+        }
+    }
+
+    /// Takes what the agents report now. The next [`settle`](crate::Engine::settle) acts on it.
+    pub fn set_faults(&mut self, faults: LinkFaults) {
+        let is_announced =
+            |ip: &IpAddr| self.announcements.get(ip).is_some_and(|it| it.by.node().is_some());
+        let remembered = self.conflicts.iter().filter(|(ip, _)| !is_announced(ip));
+        let macs = remembered.map(|(ip, it)| (ip, &it.mac)).chain(&faults.conflicts);
+        let conflict = |(ip, mac): (&IpAddr, &String)| {
+            let has_served = self.announcements.get(ip).is_some_and(|it| it.has_served);
+            (*ip, Conflict { mac: mac.clone(), has_served })
+        };
+        let conflicts: Conflicts = macs.map(conflict).collect();
+        if conflicts != self.conflicts {
+            (self.conflicts, self.needs_allocation) = (conflicts, true);
+            self.changes.pools.extend(self.store.ids(kinds::ADDRESS_POOL).cloned());
+        }
+        let (old, is_all) = (&self.faults, faults.blocked != self.faults.blocked);
+        let differs = |ip: &&IpAddr| is_all || old.conflicts.get(ip) != faults.conflicts.get(ip);
+        if faults != *old {
+            let addresses = self.announcements.keys().filter(differs);
+            self.changes.reported.extend(addresses.flat_map(|ip| self.holders.get(ip)).cloned());
+            self.faults = faults;
+        }
+    }
+
+    /// An owner's addresses that a node should announce.
+    pub(crate) fn announcers_of(&self, owner: &Id) -> impl Iterator<Item = (IpAddr, &Announcer)> {
+        let addresses = self.holders.keys_of(owner).iter();
+        addresses.filter_map(|ip| Some((*ip, &self.announcements.get(ip)?.by)))
+    }
+
+    /// Whether clients may know an announced address as ours.
+    pub(crate) fn has_served(&self, ip: IpAddr) -> bool {
+        self.announcements[&ip].has_served
+    }
+
+    /// Follows the published addresses, of which an earlier leader has published those `recorded`.
+    pub(super) fn track_announcements<'a>(&mut self, recorded: impl Iterator<Item = &'a IpAddr>) {
+        let mut known = mem::take(&mut self.announcements);
+        let announced = self.config.addresses.values().filter(|it| it.announce);
+        self.announcements =
+            announced.map(|it| (it.ip, known.remove(&it.ip).unwrap_or_default())).collect();
+        for ip in recorded {
+            self.announcements.entry(*ip).and_modify(|it| it.has_served = true);
+        }
+    }
+}

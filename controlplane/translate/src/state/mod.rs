@@ -1,0 +1,169 @@
+//! The load balancers of all sources, their addresses, and the configuration that the agents get.
+
+mod announcers;
+mod limits;
+mod listeners;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    net::IpAddr,
+};
+
+use blixt_api::AddressConflict;
+use blixt_proto::model::{Address, Cluster, Config, Delta};
+
+pub use self::announcers::{Announcer, LinkFaults};
+pub(crate) use self::limits::Shortfall;
+use self::{announcers::Announcement, listeners::ListenerTable};
+pub use crate::ipam::PoolUsage;
+use crate::{
+    collections::Index,
+    ipam::{self, Assignment, Assignments, Conflicts},
+    ir::LoadBalancer,
+    resources::{AddressMode, Pool},
+    store::{Id, Store},
+};
+
+/// What has changed since the engine last asked.
+#[derive(Default)]
+pub(crate) struct Changes {
+    pub(crate) delta: Delta,
+    /// The owners whose load balancer, addresses or shortfalls changed.
+    pub(crate) owners: BTreeSet<Id>,
+    /// The owners about whose addresses the agents have reported something new.
+    pub(crate) reported: BTreeSet<Id>,
+    pub(crate) pools: BTreeSet<Id>,
+}
+
+/// All that follows from the [intermediate representation](crate::ir). It knows no source.
+#[derive(Default)]
+pub struct State {
+    pub(crate) store: Store,
+    balancers: BTreeMap<Id, LoadBalancer>,
+    assignments: Assignments,
+    /// Something that an allocation depends on has changed since the last.
+    pub(crate) needs_allocation: bool,
+    /// Each owner, under its addresses.
+    holders: Index<IpAddr, Id>,
+    announcements: BTreeMap<IpAddr, Announcement>,
+    /// What the agents have found on their links.
+    pub(crate) faults: LinkFaults,
+    /// Every conflict that they have reported. They ask only about addresses that have an owner.
+    conflicts: Conflicts,
+    listeners: ListenerTable,
+    config: Config,
+    pub(crate) changes: Changes,
+}
+
+impl State {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self { config: Config { seed, ..Config::default() }, ..Self::default() }
+    }
+
+    /// The objects.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// What the agents should have.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The owners that have an address.
+    pub fn holders(&self, ip: IpAddr) -> impl Iterator<Item = &Id> {
+        self.holders.get(&ip)
+    }
+
+    /// How much of each valid pool is in use.
+    pub fn pools(&self) -> &BTreeMap<Id, PoolUsage> {
+        &self.assignments.pools
+    }
+
+    /// Publishes the agents' peers.
+    pub fn set_cluster(&mut self, cluster: Cluster) {
+        if cluster != self.config.cluster {
+            self.publish(Delta { cluster: Some(cluster), ..Delta::default() });
+        }
+    }
+
+    pub(crate) fn balancers(&self) -> &BTreeMap<Id, LoadBalancer> {
+        &self.balancers
+    }
+
+    pub(crate) fn assignments(&self) -> &BTreeMap<Id, Assignment> {
+        &self.assignments.owners
+    }
+
+    pub(crate) fn conflicts_in(&self, pool: &Pool) -> impl Iterator<Item = AddressConflict> {
+        const MOST: usize = 100;
+        let within = self.conflicts.iter().filter(|(ip, _)| pool.contains(**ip)).take(MOST);
+        within.map(|(ip, it)| AddressConflict { address: ip.to_string(), mac: it.mac.clone() })
+    }
+
+    /// Whether it matters to any pool or load balancer that a node has this address.
+    pub(crate) fn bears_on_allocation(&self, ip: IpAddr) -> bool {
+        self.holders(ip).next().is_some()
+            || ipam::is_pooled(&self.store, ip)
+            || self.balancers.values().any(|it| it.request.names(ip))
+    }
+
+    /// Takes an owner's load balancer, or its end, and returns whether that is a change.
+    pub(crate) fn set_balancer(&mut self, owner: &Id, new: Option<LoadBalancer>) -> bool {
+        let old = self.balancers.get(owner);
+        if old == new.as_ref() {
+            return false;
+        }
+        self.needs_allocation |= old.map(|it| &it.request) != new.as_ref().map(|it| &it.request);
+        match new {
+            Some(new) => self.balancers.insert(owner.clone(), new),
+            None => self.balancers.remove(owner),
+        };
+        true
+    }
+
+    /// Allocates the addresses again. `recorded` is what the status of each new owner says that it
+    /// has. Returns the owners whose assignment changed, each with whether its denied ports did.
+    pub(crate) fn allocate(&mut self, recorded: &BTreeMap<Id, Assignment>) -> BTreeMap<Id, bool> {
+        let mut balancers: Vec<_> = self.balancers.iter().collect();
+        balancers.sort_by_key(|(_, it)| &it.seniority);
+        let requests = balancers.into_iter().map(|(owner, it)| (owner, &it.request));
+        let held = |owner: &Id| recorded.get(owner).or(self.assignments.owners.get(owner));
+        let new = ipam::allocate(&self.store, requests, &self.conflicts, held);
+        let old = mem::replace(&mut self.assignments, new);
+        let Assignments { owners, pools } = &self.assignments;
+
+        let pools = pools.iter().filter(|(id, usage)| old.pools.get(id) != Some(usage));
+        self.changes.pools.extend(pools.map(|(id, _)| id.clone()));
+
+        let (mut changed, nothing) = (BTreeMap::new(), Assignment::default());
+        for owner in old.owners.keys().chain(owners.keys()) {
+            let (old, new) = (old.owners.get(owner), owners.get(owner));
+            if old != new {
+                let [old, new] = [old, new].map(|it| it.unwrap_or(&nothing));
+                self.holders.set(owner, new.addresses.keys().copied());
+                changed.insert(owner.clone(), old.denied_ports != new.denied_ports);
+            }
+        }
+
+        let addresses = owners.values().flat_map(|it| &it.addresses);
+        let address = |(&ip, &mode): (&IpAddr, &AddressMode)| {
+            let (borrowed, announce) =
+                (mode == AddressMode::Borrowed, mode == AddressMode::Announced);
+            (ip, Some(Address { ip, borrowed, announce }))
+        };
+        let current = &self.config.addresses;
+        let mut delta: BTreeMap<_, _> = current.keys().map(|ip| (*ip, None)).collect();
+        delta.extend(addresses.map(address));
+        delta.retain(|ip, new| current.get(ip) != new.as_ref());
+        self.publish(Delta { addresses: delta, ..Delta::default() });
+        self.track_announcements(recorded.values().flat_map(|it| it.addresses.keys()));
+        changed
+    }
+
+    fn publish(&mut self, delta: Delta) {
+        self.config.apply(delta.clone());
+        self.changes.delta.merge(delta);
+    }
+}
