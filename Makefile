@@ -38,8 +38,9 @@ check: lint
 	$(CARGO_TEST) --lib --bins --test offline -- --skip needs_root
 	$(CARGO_TEST) --doc
 
+# Every node of every lab unpacks the image, and symbols are a third of an unoptimised one.
 test: setup-test check
-	scripts/dist.sh "$(TARGET)/debug"
+	STRIP=1 scripts/dist.sh "$(TARGET)/debug"
 	$(CARGO_TEST) --lib --bins needs_root
 	$(CARGO_TEST) $(addprefix --test ,$(filter-out offline e2e,$(TEST_TARGETS)))
 	$(CARGO_TEST) --test e2e -- $(E2E_THREADS)

@@ -1,7 +1,8 @@
 #!/bin/bash
-# Usage: [ENTRYPOINT=COMMAND] [FILES=DIRECTORY] image.sh OUTPUT NAME:TAG BINARY...
+# Usage: [ENTRYPOINT=COMMAND] [FILES=DIRECTORY] [STRIP=1] image.sh OUTPUT NAME:TAG BINARY...
 # Packs binaries and their shared libraries as an image for ctr, docker load and kind.
-# FILES is the rest of its file system. The same input gives the same bytes.
+# FILES is the rest of its file system, and STRIP leaves out the symbols. The same input gives the
+# same bytes.
 set -euo pipefail
 # shellcheck source=scripts/env.sh
 . "$(dirname "$0")/env.sh"
@@ -24,7 +25,7 @@ pack() { tar --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner --mode=u
 
 [[ ! ${FILES:-} ]] || cp -a "$FILES" "$work/root"
 for binary in "${@:3}"; do
-  install -D -t "$work/root/usr/bin" "$binary"
+  install ${STRIP:+--strip} -D -t "$work/root/usr/bin" "$binary"
   # ldd fails on a static binary, which needs nothing.
   for library in $(ldd "$binary" 2>/dev/null | grep -o '/[^ ]*' || true); do
     # One that is found relative to the binary moves with it.

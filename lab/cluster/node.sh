@@ -65,6 +65,8 @@ imageGCHighThresholdPercent: 100
 END
   start "$node" kubelet --config "$node/kubelet.yaml" --kubeconfig "$node.conf" \
     --node-ip "10.99.0.1$1,fd00:99::1$1"
+  # By default it would rewrite its rules every second, as the tests' Services come and go.
   start "$node" kube-proxy --kubeconfig proxy.conf --proxy-mode "$PROXY_MODE" \
-    --cluster-cidr 10.244.0.0/16,fd00:244::/32 --conntrack-max-per-core 0 --oom-score-adj 0
+    --cluster-cidr 10.244.0.0/16,fd00:244::/32 --conntrack-max-per-core 0 --oom-score-adj 0 \
+    --iptables-min-sync-period 5s
 }
