@@ -45,10 +45,9 @@ pub(super) fn run(Args { sources, clusters }: &Args, format: Format) -> Result<(
     }))?;
     let (mut places, mut ignored) = (BTreeMap::new(), BTreeMap::new());
     for Document { place, value } in sources.read()? {
-        let kind = format!("{} of {}", word(&value["kind"]), word(&value["apiVersion"]));
-        let is_workload =
-            kinds::find(&kinds::WORKLOADS, word(&value["apiVersion"]), word(&value["kind"]))
-                .is_some();
+        let (version, kind) = (word(&value["apiVersion"]), word(&value["kind"]));
+        let is_workload = kinds::find(&kinds::WORKLOADS, version, kind).is_some();
+        let kind = format!("{kind} of {version}");
         let Some(id) = translator.add(value).with_context(|| place.clone())? else {
             if !is_workload {
                 ignored.entry(kind).or_insert(place);

@@ -105,12 +105,8 @@ impl Pods {
             );
             let labels = service.spec.and_then(|it| it.selector).filter(|it| !it.is_empty());
             let labels = labels.with_context(|| format!("Service {name} has no selector"))?;
-            services.push(ClusterService {
-                client,
-                namespace,
-                name: name.clone(),
-                selector: selector(&labels),
-            });
+            let selector = selector(&labels);
+            services.push(ClusterService { client, namespace, name: name.clone(), selector });
         }
         Ok(Self { services, timeout })
     }
@@ -159,10 +155,9 @@ impl Pods {
     pub(super) async fn in_lane(&self, lane: Lane) -> Result<Vec<PartialObjectMeta<Pod>>> {
         let mut pods = Vec::new();
         for service in &self.services {
-            pods.extend(
-                service.pods(ALIVE).await?.into_iter().filter(|pod| Lane::of(pod) == Some(lane)),
-            );
+            pods.extend(service.pods(ALIVE).await?);
         }
+        pods.retain(|pod| Lane::of(pod) == Some(lane));
         Ok(pods)
     }
 
