@@ -36,7 +36,7 @@ impl<const NODES: usize> Cluster<NODES> {
         Self::on(Network::build(shape), |network, node, pod| start_agent(network, node, pod, &[]))
     }
 
-    /// A fleet on a network that the test has prepared, whose agents `start` starts.
+    /// A cluster on a network that the test has prepared, whose agents `start` starts.
     pub(crate) fn on(
         network: Network<NODES>,
         start: impl Fn(&Network<NODES>, usize, &Host) -> Agent,

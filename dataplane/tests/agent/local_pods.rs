@@ -1,6 +1,6 @@
 //! Flows to the forwarding node's own pods pass its stack, where the pod network enforces policy.
 
-use std::io::ErrorKind;
+use std::{io::ErrorKind, thread};
 
 use blixt_lab::{
     net::{Family, Host, Shape},
@@ -23,8 +23,7 @@ fn a_policy_that_denies_all_holds_for_every_client_in_both_modes() {
         let clients: [&Host; 5] =
             [&cluster.network.client, &cluster.network.far, owner, other, &neighbour];
         let outcomes = || {
-            let cases =
-                clients.iter().flat_map(|it| (0..4).flat_map(frontends).map(move |to| (it, to)));
+            let cases = |client| (0..4).flat_map(frontends).map(move |to| (client, to));
             let ask = |(client, (protocol, address)): (&&Host, _)| {
                 (
                     client.ask(protocol, address).map(drop).map_err(|it| it.kind()),
@@ -32,7 +31,14 @@ fn a_policy_that_denies_all_holds_for_every_client_in_both_modes() {
                     address,
                 )
             };
-            cases.map(ask).collect::<Vec<_>>()
+            // Side by side, as TCP heeds an ICMP error only when it sends its SYN again, a second later.
+            thread::scope(|scope| {
+                let asking: Vec<_> = clients
+                    .iter()
+                    .map(|it| scope.spawn(move || cases(it).map(ask).collect::<Vec<_>>()))
+                    .collect();
+                asking.into_iter().flat_map(|it| it.join().unwrap()).collect::<Vec<_>>()
+            })
         };
         assert_eq!(outcomes().iter().find(|it| it.0.is_err()), None, "{shape:?}");
 

@@ -31,7 +31,7 @@ use crate::{
 const XDP: bool = false;
 const VIPS: [u8; 2] = [0, 1];
 
-/// A fleet of released agents, and the new agent's executable.
+/// A cluster of released agents, and the new agent's executable.
 fn released(shape: Shape, arguments: &[&str]) -> (Cluster<3>, PathBuf, Config) {
     let folder = env::var_os("BLIXT_RELEASED").expect("run `make test-upgrade`");
     let cluster = Cluster::on(Network::build(shape), |network, node, _| {
