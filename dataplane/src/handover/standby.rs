@@ -6,6 +6,7 @@
 
 use std::{
     collections::BTreeMap,
+    convert::Infallible,
     net::IpAddr,
     sync::Arc,
     time::{Duration, Instant},
@@ -41,10 +42,7 @@ struct Owner {
     keepalives_sent: usize,
 }
 
-pub(crate) async fn run(
-    own: IpAddr,
-    mut membership: watch::Receiver<Arc<Members>>,
-) -> std::convert::Infallible {
+pub(crate) async fn run(own: IpAddr, mut membership: watch::Receiver<Arc<Members>>) -> Infallible {
     let (mut owners, tcp) = (BTreeMap::<u64, Owner>::new(), TcpSender::new());
     loop {
         time::sleep(PERIOD).await;
@@ -56,9 +54,6 @@ pub(crate) async fn run(
         for (id, owner) in &mut owners {
             let is_dead = members.peers[id].entry.is(Peer::DEAD);
             owner.died = is_dead.then(|| owner.died.unwrap_or_else(Instant::now));
-        }
-
-        for owner in owners.values_mut() {
             owner.tell_clients(&tcp).await;
         }
         for (id, (address, claims)) in watched {
@@ -71,13 +66,8 @@ pub(crate) async fn run(
                 connections.push((client, [flow.sequence, flow.acknowledgement]));
                 Ok(())
             };
-
-            let list = async {
-                Client::connect(own, members.key, (id, address))
-                    .await?
-                    .list(&claims, true, take)
-                    .await
-            };
+            let client = Client::connect(own, members.key, (id, address));
+            let list = async { client.await?.list(&claims, true, take).await };
             // An owner whose agent is away still has the connections that were listed last.
             let has_died =
                 membership.wait_for(|it| it.peers.get(&id).is_none_or(|it| it.entry.is_down()));

@@ -6,6 +6,7 @@ use anyhow::ensure;
 use blixt_lab::{
     eventually,
     net::{Connection, Family, Host, Shape},
+    wait_until,
 };
 use blixt_proto::model::{
     BackendGroup, Listener,
@@ -79,6 +80,9 @@ fn when_an_endpoint_is_gone_udp_chooses_again_and_idle_tcp_is_reset() {
     let clients = [&lab.network.far, &lab.network.nodes[0], &lab.pods[1]];
     let connections: Vec<_> = clients.into_iter().map(|client| open_each(&lab, client)).collect();
     lab.agent.serve(to(0, &[&lab.pods[1]]));
+    // A flow that opens anew in the instant in which its old entry is collected may lose an answer.
+    let maps = lab.maps();
+    wait_until("the old flows are gone", || maps.flows.entries().unwrap().is_empty());
     for (connection, (protocol, _)) in connections.iter().flat_map(|it| it.iter().zip(frontends(0)))
     {
         match protocol {
