@@ -23,7 +23,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = protox::compile(SCHEMAS, ["."])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
-    tonic_prost_build::configure().compile_fds(descriptors.clone())?;
+    tonic_prost_build::configure()
+        .enum_attribute(".blixt.v1.Capability", "#[derive(derive_more::Display)]")
+        .compile_fds(descriptors.clone())?;
     generate_packed(descriptors, &out.join("packed"))
 }
 

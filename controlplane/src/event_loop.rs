@@ -62,12 +62,12 @@ pub(crate) struct EventLoop {
     pub(crate) traffic: Notifier,
     pub(crate) events: Events,
     pub(crate) metrics: Metrics,
-    pub(crate) seen: Seen,
+    pub(crate) pending: Pending,
 }
 
 /// What the inputs have left for the end of an iteration.
 #[derive(Default)]
-pub(crate) struct Seen {
+pub(crate) struct Pending {
     /// The kinds that have been listed. To publish before all are would remove live listeners.
     kinds: BTreeSet<&'static str>,
     key: Key,
@@ -114,7 +114,7 @@ impl EventLoop {
     fn unlisted(&self) -> Vec<&'static str> {
         let kinds = kinds::BUILT_IN.into_iter().chain(kinds::CUSTOM).map(|kind| kind.name);
         let unlisted =
-            kinds.chain(["Pod", "Secret"]).filter(|kind| !self.seen.kinds.contains(kind));
+            kinds.chain(["Pod", "Secret"]).filter(|kind| !self.pending.kinds.contains(kind));
         unlisted.chain(self.traffic.unlisted().iter().copied()).collect()
     }
 
@@ -134,25 +134,25 @@ impl EventLoop {
             Input::Pods(pods) => {
                 self.dial(&pods, now);
                 self.membership.set_pods(&pods, now);
-                self.seen.kinds.insert("Pod");
-                self.seen.cluster_changed = true;
+                self.pending.kinds.insert("Pod");
+                self.pending.cluster_changed = true;
             }
             Input::Key(key) => {
-                self.seen.kinds.insert("Secret");
-                (self.seen.key, self.seen.cluster_changed) = (key, true);
+                self.pending.kinds.insert("Secret");
+                (self.pending.key, self.pending.cluster_changed) = (key, true);
             }
             Input::Agent(message) => {
                 if self.connections.is_current(&message) {
                     self.handle_report(&message.node, message.report, now);
                 }
             }
-            Input::Plan(request) => self.seen.requests.push(request),
+            Input::Plan(request) => self.pending.requests.push(request),
         }
     }
 
     fn list(&mut self, kind: Kind, objects: Vec<(Id, Object)>) {
         self.engine.set_all(&ClusterName::LOCAL, kind, objects);
-        self.seen.kinds.insert(kind.name);
+        self.pending.kinds.insert(kind.name);
     }
 
     fn dial(&mut self, pods: &Pods, now: Instant) {
@@ -166,12 +166,12 @@ impl EventLoop {
             self.agents.add(node, now);
             self.metrics.agent(node, &self.agents);
         }
-        self.seen.agents_changed = true;
+        self.pending.agents_changed = true;
     }
 
     fn handle_report(&mut self, node: &str, report: Report, now: Instant) {
         // The two frequent reports, of a working agent and of a dead one, change no announcer.
-        self.seen.agents_changed |= match report {
+        self.pending.agents_changed |= match report {
             Report::Applied => false,
             Report::Closed => self.agents.is_connected(node) || self.agents.is_rejecting(node),
             _ => true,
@@ -194,7 +194,7 @@ impl EventLoop {
 
     /// Works out what follows from the inputs so far, and sends it on its way.
     fn reconcile(&mut self, now: Instant) {
-        let changes = self.settle(now);
+        let changes = self.recompute(now);
         for (node, why) in self.agents.publish(&changes.delta, self.engine.state.config(), now) {
             self.warn_on_node(&node, Reason::ConfigurationRejected, format!("Blixt's agent {why}"));
         }
@@ -203,21 +203,22 @@ impl EventLoop {
 
         self.traffic.notify(&self.engine, &changes, generation, &progress);
         self.status.notify(&self.engine, changes, generation, progress, now);
-        for request in self.seen.requests.drain(..) {
+        for request in self.pending.requests.drain(..) {
             self.status.answer(&self.engine, request, now);
         }
     }
 
-    fn settle(&mut self, now: Instant) -> Changes {
-        if mem::take(&mut self.seen.agents_changed) | self.agents.expire(now) {
+    fn recompute(&mut self, now: Instant) -> Changes {
+        if mem::take(&mut self.pending.agents_changed) | self.agents.expire(now) {
             // Announcers first, since a conflict is over once its address has one.
             self.follow_announcers();
             self.engine.state.set_faults(self.agents.faults());
             self.engine.state.set_missing_capabilities(self.agents.missing_capabilities());
         }
         // A change to a Node is one of the things that this reports.
-        let reallocated = self.engine.settle();
-        if mem::take(&mut self.seen.cluster_changed) | self.membership.expire(now) | reallocated {
+        let reallocated = self.engine.recompute();
+        if mem::take(&mut self.pending.cluster_changed) | self.membership.expire(now) | reallocated
+        {
             self.publish_cluster();
         }
         if reallocated {
@@ -250,7 +251,7 @@ impl EventLoop {
         }
         let addresses = peers.iter().map(|(node, it)| (node.clone(), it.address)).collect();
         self.peers.send_if_modified(|known| mem::replace(known, addresses) != *known);
-        self.engine.state.set_cluster(Cluster { peers, key: self.seen.key });
+        self.engine.state.set_cluster(Cluster { peers, key: self.pending.key });
     }
 
     fn follow_announcers(&mut self) {

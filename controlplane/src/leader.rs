@@ -26,7 +26,7 @@ use crate::{
     agents::Agents,
     connections::{self, Connections},
     election::Election,
-    event_loop::{EventLoop, Input, Seen},
+    event_loop::{EventLoop, Input, Pending},
     membership::{Membership, record},
     metrics::Metrics,
     pki::Certificates,
@@ -89,7 +89,7 @@ pub(crate) async fn run(
             traffic,
             events,
             metrics,
-            seen: Seen::default(),
+            pending: Pending::default(),
         };
         tasks.set.spawn(event_loop.run(receiver, listed));
         loop {

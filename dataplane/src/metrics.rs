@@ -33,13 +33,9 @@ pub(crate) fn registry(agent: &Arc<Handles>) -> Arc<Registry> {
 
 type Labels = Vec<(&'static str, String)>;
 
+#[derive(derive_more::Debug)]
+#[debug("Live")]
 struct Live(Arc<Handles>);
-
-impl fmt::Debug for Live {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Live")
-    }
-}
 
 impl Collector for Live {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {

@@ -1,6 +1,6 @@
 //! Which settings an agent knows, so that a half-upgraded cluster misreads none.
 
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
 
 use crate::{
     model::{Forwarding, Policy},
@@ -11,12 +11,6 @@ impl Capability {
     /// All that this release has.
     pub fn all() -> impl Iterator<Item = Self> {
         (1..).map_while(|number| Self::try_from(number).ok())
-    }
-}
-
-impl fmt::Display for Capability {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
     }
 }
 

@@ -13,8 +13,8 @@ use ipnet::IpNet;
 use crate::{
     limits,
     model::{
-        Address, BackendGroup, Cluster, Config, Delta, Endpoint, Forwarding, Frontend, Key,
-        Listener, Origin, Peer, Policy, Protocol, is_host_address,
+        Address, BackendGroup, Cluster, Delta, Endpoint, Forwarding, Frontend, Key, Listener,
+        Origin, Peer, Policy, Protocol, is_host_address,
     },
     v1,
 };
@@ -300,29 +300,6 @@ impl TryFrom<v1::Cluster> for Cluster {
         };
         let peers: Vec<_> = peers.into_iter().map(decode).collect::<Result<_, Invalid>>()?;
         Ok(Self { peers: unique(peers)?, key: Key(key) })
-    }
-}
-
-impl From<&Config> for v1::Snapshot {
-    fn from(config: &Config) -> Self {
-        Self {
-            seed: config.seed,
-            addresses: config.addresses.values().map(Into::into).collect(),
-            listeners: config.listeners.values().map(|listener| (&**listener).into()).collect(),
-            cluster: Some((&config.cluster).into()),
-        }
-    }
-}
-
-impl TryFrom<v1::Snapshot> for Config {
-    type Error = Invalid;
-
-    fn try_from(message: v1::Snapshot) -> Result<Self, Invalid> {
-        let v1::Snapshot { seed, addresses, listeners, cluster } = message;
-        let mut config = Self { seed, ..Self::default() };
-        config
-            .apply(v1::Delta { addresses, listeners, cluster, ..v1::Delta::default() }.try_into()?);
-        Ok(config)
     }
 }
 

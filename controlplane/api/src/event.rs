@@ -1,14 +1,13 @@
 //! What an Event says, and the reasons of Events and conditions.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 /// The most bytes in a message. The API server refuses an Event with over 1,024.
 const MESSAGE_BYTES: usize = 1000;
 
 /// The reason of a condition or an Event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[allow(missing_docs, reason = "the manual explains each")]
 pub enum Reason {
     Accepted,
@@ -66,12 +65,6 @@ pub enum Reason {
     RouteNotServed,
     SplitsForbidden,
     SyncEmployerFailed,
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
 }
 
 /// What a Kubernetes Event says.

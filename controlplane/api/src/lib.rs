@@ -23,7 +23,7 @@ pub use event::{Event, Reason, truncate_message};
 pub use pool::{AddressConflict, AddressPool, AddressPoolSpec, AddressPoolStatus};
 pub use quantity::Quantity;
 pub use routing::{
-    BackendRouting, BackendRoutingSpec, ForkedBackend, ForkedBackends, LaneForwarding,
+    BackendRouting, BackendRoutingSpec, ForkedBackend, ForkedBackends, Lane, LaneForwarding,
     LaneForwardings, RevisionForwarding, RoutingForwarding,
 };
 pub use routing_status::{

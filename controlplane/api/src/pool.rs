@@ -26,7 +26,7 @@ pub struct AddressPoolSpec {
     /// IPv4, IPv6 or both.
     #[schemars(length(min = 1, max = 256), inner(length(min = 1, max = 100)))]
     pub addresses: Vec<String>,
-    /// The namespaces whose Gateways may draw from the pool. All may by default.
+    /// The namespaces whose Gateways may use the pool. All may by default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<LabelSelector>,
     /// The most addresses that one namespace may hold from the pool. No limit by default.

@@ -46,6 +46,16 @@ pub struct BackendRoutingSpec {
     pub forwarding: Option<RoutingForwarding>,
 }
 
+/// Which of the two forks a pod belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
+pub enum Lane {
+    /// It runs the version that is being replaced.
+    Stable,
+    /// It runs the version that is being tried.
+    Canary,
+}
+
 /// The two forks of the origin.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ForkedBackends {

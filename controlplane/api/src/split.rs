@@ -1,7 +1,4 @@
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, CustomResourceDefinitionVersion,
-};
-use kube::{CustomResource, CustomResourceExt};
+use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -60,18 +57,4 @@ fn number_or_text(_: &mut SchemaGenerator) -> Schema {
 impl TrafficSplit {
     /// The versions that Blixt reads, the stored one first.
     pub const VERSIONS: &[&str] = &["v1alpha4", "v1alpha3", "v1alpha2", "v1alpha1"];
-
-    /// The CRD with every version that clients write. They share one schema, so nothing is lost
-    /// between them without a conversion webhook.
-    pub fn crd_of_all_versions() -> CustomResourceDefinition {
-        let mut crd = Self::crd();
-        let stored = crd.spec.versions.remove(0);
-        let version = |name: &&str| CustomResourceDefinitionVersion {
-            name: (*name).into(),
-            storage: *name == stored.name,
-            ..stored.clone()
-        };
-        crd.spec.versions = Self::VERSIONS.iter().map(version).collect();
-        crd
-    }
 }

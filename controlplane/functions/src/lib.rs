@@ -22,7 +22,6 @@ mod tests;
 mod validate;
 
 pub use self::{
-    api::crds,
     runtime::{NAME, run},
     settings::Settings,
 };

@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::{Cache, Dedup, Key, RequestError, cache::Entry, lock, with_timeout};
+use crate::{Backoff, Cache, Dedup, Key, RequestError, cache::Entry, lock, with_timeout};
 
 /// How long an object is left alone while the watch brings its next version.
 const WATCH_LAG: Duration = Duration::from_secs(5);
@@ -37,6 +37,8 @@ pub(crate) struct History {
     pub(crate) events: Dedup,
     /// A resourceVersion that is no longer the latest, and how long to wait for its successor.
     pub(crate) outdated: Option<(Option<String>, Instant)>,
+    /// How many reconciles in a row have failed.
+    pub(crate) failures: Option<Box<(u32, Backoff)>>,
 }
 
 impl<T> Deref for Handle<T> {

@@ -1,11 +1,11 @@
 //! The name of an object whose kind is known.
 
-use std::fmt;
-
+use derive_more::Display;
 use kube::api::ObjectMeta;
 
 /// Names an object of a known kind.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{namespace}{}{name}", if namespace.is_empty() { "" } else { "/" })]
 pub struct Key {
     /// The object's namespace, which is empty for a cluster-scoped kind.
     pub namespace: String,
@@ -23,12 +23,5 @@ impl Key {
     pub fn of(metadata: &ObjectMeta) -> Self {
         let ObjectMeta { namespace, name, .. } = metadata;
         Self::new(namespace.clone().unwrap_or_default(), name.clone().unwrap_or_default())
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let separator = if self.namespace.is_empty() { "" } else { "/" };
-        write!(formatter, "{}{separator}{}", self.namespace, self.name)
     }
 }

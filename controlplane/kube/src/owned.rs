@@ -5,8 +5,9 @@
 //! checksum of what we want together with what that becomes. While the checksum fits, neither
 //! has changed, and no request is needed to know it, even after a restart.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
+use derive_more::Display;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{
     Api, Resource, ResourceExt,
@@ -71,6 +72,8 @@ impl WriteError {
 }
 
 /// A write that the API server has accepted as a dry run.
+#[derive(Display)]
+#[display("{kind} {}", object.name_any())]
 #[must_use]
 pub struct Write {
     api: Api<DynamicObject>,
@@ -191,11 +194,5 @@ impl Write {
             }
         };
         stored.map_err(|error| WriteError::new(self.to_string(), error))
-    }
-}
-
-impl fmt::Display for Write {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} {}", self.kind, self.object.name_any())
     }
 }

@@ -77,13 +77,11 @@ pub(crate) struct Runner<R: Reconciler> {
     pub(crate) cache: Cache<R::Object>,
     /// By name, and with the UID, as a later object of that name starts afresh.
     histories: Mutex<HashMap<Key, (Option<String>, History)>>,
-    /// How many reconciles in a row have failed.
-    failures: Mutex<HashMap<Key, (u32, Backoff)>>,
 }
 
 impl<R: Reconciler> Runner<R> {
     pub(crate) fn new(reconciler: R, cache: Cache<R::Object>) -> Self {
-        Self { reconciler, cache, histories: Mutex::default(), failures: Mutex::default() }
+        Self { reconciler, cache, histories: Mutex::default() }
     }
 
     pub(crate) async fn run(&self, entry: Arc<Entry<R::Object>>) -> Action {
@@ -96,7 +94,7 @@ impl<R: Reconciler> Runner<R> {
             Some(left) => Action::requeue(left),
             None => match timeout(DEADLINE, self.reconcile(&object)).await {
                 Ok(Ok(action)) => {
-                    lock(&self.failures).remove(&key);
+                    lock(&object.history).failures = None;
                     action
                 }
                 Ok(Err(failure)) => self.back_off(&key, &object, &failure),
@@ -104,21 +102,22 @@ impl<R: Reconciler> Runner<R> {
             },
         };
 
-        let is_outdated = object.outdated_for().is_some();
+        let outdated_for = object.outdated_for();
+        let (is_outdated, is_done) = (outdated_for.is_some(), action == Action::await_change());
         let mut history = mem::take(&mut *lock(&object.history));
         // A reconcile that was cut short may not have come to all of the object's Events.
-        if !is_outdated && action == Action::await_change() {
+        if is_done && !is_outdated {
             history.events.prune();
         }
-        if is_outdated || !history.events.is_empty() {
+        if is_outdated || history.failures.is_some() || !history.events.is_empty() {
             lock(&self.histories).insert(key, (uid, history));
         }
-        action
+        // No next version comes if the write failed because its API version was withdrawn.
+        outdated_for.filter(|_| is_done).map_or(action, Action::requeue)
     }
 
     pub(crate) fn forget(&self, key: &Key) {
         lock(&self.histories).remove(key);
-        lock(&self.failures).remove(key);
         self.reconciler.deleted(key);
     }
 
@@ -145,16 +144,16 @@ impl<R: Reconciler> Runner<R> {
     }
 
     fn back_off(&self, key: &Key, object: &Handle<R::Object>, failure: &Failure) -> Action {
-        let mut failures = lock(&self.failures);
-        let first = || (0, Backoff::new(SHORTEST_BACKOFF, LONGEST_BACKOFF));
-        let (count, backoff) = failures.entry(key.clone()).or_insert_with(first);
-        *count = count.saturating_add(1);
-        if !is_conflict(failure) || *count > QUIET_CONFLICTS {
+        let first = || Box::new((0, Backoff::new(SHORTEST_BACKOFF, LONGEST_BACKOFF)));
+        let (count, mut backoff) = *lock(&object.history).failures.take().unwrap_or_else(first);
+        if !is_conflict(failure) || count >= QUIET_CONFLICTS {
             let (kind, error) = (&self.cache.0.kind.kind, describe(failure));
             tracing::warn!(kind, object = %key, error, "the reconcile failed, and is tried again");
             self.cache.0.context.metrics.errors(kind, "write").inc();
             object.raise(Event::warning(R::FAILED, error));
         }
-        Action::requeue(backoff.delay())
+        let delay = backoff.delay();
+        lock(&object.history).failures = Some(Box::new((count.saturating_add(1), backoff)));
+        Action::requeue(delay)
     }
 }

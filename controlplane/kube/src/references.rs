@@ -2,8 +2,9 @@
 //!
 //! Of ConfigMaps and Secrets only names and versions are kept. Their data is read when it is needed.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
+use derive_more::Display;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Api, Client};
 use serde::de::IgnoredAny;
@@ -11,33 +12,14 @@ use serde::de::IgnoredAny;
 use crate::{Cache, Context, Watch};
 
 /// A ConfigMap or Secret in the namespace of the object that refers to it. It need not exist.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub enum Reference {
     /// The ConfigMap of this name.
+    #[display("ConfigMap/{_0}")]
     ConfigMap(String),
     /// The Secret of this name.
+    #[display("Secret/{_0}")]
     Secret(String),
-}
-
-impl Reference {
-    /// Refers to a ConfigMap.
-    pub fn config_map(name: impl Into<String>) -> Self {
-        Self::ConfigMap(name.into())
-    }
-
-    /// Refers to a Secret.
-    pub fn secret(name: impl Into<String>) -> Self {
-        Self::Secret(name.into())
-    }
-}
-
-impl fmt::Display for Reference {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::ConfigMap(name) => write!(formatter, "ConfigMap/{name}"),
-            Self::Secret(name) => write!(formatter, "Secret/{name}"),
-        }
-    }
 }
 
 /// What a ConfigMap or Secret holds. It is not `Debug`, so that it stays out of logs.

@@ -54,7 +54,7 @@ struct Widget {
 }
 
 fn secrets(widget: &Widget) -> BTreeSet<Reference> {
-    widget.secrets.iter().map(Reference::secret).collect()
+    widget.secrets.iter().cloned().map(Reference::Secret).collect()
 }
 
 /// Reports each call that it gets.
@@ -314,6 +314,13 @@ async fn a_write_applies_to_one_version_which_is_not_reconciled_again() {
     fixture.widgets.apply("n/a", json!({}));
     fixture.expect(["reconcile n/a"]).await;
     assert!(fixture.requests.is_empty());
+}
+
+#[tokio::test]
+async fn a_write_is_repeated_if_no_next_version_comes() {
+    let mut fixture = Fixture::started::<false>().await;
+    fixture.widgets.apply("n/a", json!({"writes": 1}));
+    assert_eq!(next(&mut fixture.requests).await, next(&mut fixture.requests).await);
 }
 
 #[tokio::test]

@@ -222,7 +222,10 @@ impl Watch {
                         }
                     };
                     if let Some(event) = event {
-                        backoff.reset();
+                        // A list alone proves nothing: there may be no right to watch.
+                        if !matches!(event, WatchEvent::Listed(_)) {
+                            backoff.reset();
+                        }
                         yield event;
                     }
                 }

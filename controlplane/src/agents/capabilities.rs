@@ -1,7 +1,7 @@
 //! Agents of an older release.
 //!
 //! The engine starts to use no setting that a known agent lacks. But an old agent may join later, and
-//! a new leader publishes before it has heard from any. Such an agent is sent nothing, and its
+//! a new leader cannot tell which settings are in use. Such an agent is sent nothing, and its
 //! programs go on with what they have: to leave a listener out would end its connections.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,7 +30,7 @@ impl Agents {
 }
 
 impl Agent {
-    /// Counts as a rejection, which is returned if it is news. Its next update is a snapshot.
+    /// Counts as a rejection, which is returned if it is new. Its next update is a snapshot.
     pub(super) fn withhold(&mut self, capability: Capability) -> Option<String> {
         self.stream.as_mut()?.sent = None;
         self.awaited = false;

@@ -16,7 +16,8 @@ use kube::{
 use serde_json::json;
 use tokio::time::Instant;
 
-pub(super) const SHORTEST_BACKOFF: Duration = Duration::from_millis(250);
+/// Longer than the first retry of a reconcile, so that a write that keeps failing delays no other step.
+pub(super) const SHORTEST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(16);
 
 #[derive(Debug, thiserror::Error)]
@@ -48,17 +49,17 @@ impl ProviderServices {
         if let Some(last) = lock(&self.last).get(&owner)
             && !last.admits(&write, Instant::now())
         {
-            return Ok((last.write != write).then_some(last.until));
+            return Ok((last.has_failed || last.write != write).then_some(last.until));
         }
         self.context.metrics.writes(self.owner_kind.name).inc();
-        match &write.manifests {
-            Some(manifests) => self.apply(&write.service, manifests).await?,
-            None => self.delete(&write.service).await?,
-        }
+        let outcome = match &write.manifests {
+            Some(manifests) => self.apply(&write.service, manifests).await,
+            None => self.delete(&write.service).await,
+        };
         let mut last = lock(&self.last);
-        let new = LastWrite::new(write, last.remove(&owner), Instant::now());
+        let new = LastWrite::new(write, outcome.is_err(), last.remove(&owner), Instant::now());
         last.insert(owner, new);
-        Ok(None)
+        outcome.map(|()| None)
     }
 
     pub(super) fn forget(&self, owner: &Key) {
@@ -111,24 +112,29 @@ impl ProviderServices {
 /// would keep both of us busy without a backoff.
 pub(super) struct LastWrite {
     write: ProviderWrite,
+    has_failed: bool,
     backoff: Backoff,
     /// The same manifests are not written again before this.
     pub(super) until: Instant,
 }
 
 impl LastWrite {
-    pub(super) fn new(write: ProviderWrite, last: Option<Self>, now: Instant) -> Self {
-        match last
-            .filter(|it| it.write.manifests == write.manifests && now < it.until + LONGEST_BACKOFF)
-        {
-            Some(Self { mut backoff, .. }) => Self { write, until: now + backoff.delay(), backoff },
-            None => {
-                Self { write, until: now, backoff: Backoff::new(SHORTEST_BACKOFF, LONGEST_BACKOFF) }
-            }
-        }
+    pub(super) fn new(
+        write: ProviderWrite,
+        failed: bool,
+        last: Option<Self>,
+        now: Instant,
+    ) -> Self {
+        let same = last.filter(|it| it.write.manifests == write.manifests);
+        let recent = same.filter(|it| now < it.until + LONGEST_BACKOFF).map(|it| it.backoff);
+        let must_wait = failed || recent.is_some();
+        let mut backoff = recent.unwrap_or_else(|| Backoff::new(SHORTEST_BACKOFF, LONGEST_BACKOFF));
+        let until = if must_wait { now + backoff.delay() } else { now };
+        Self { write, has_failed: failed, backoff, until }
     }
 
     pub(super) fn admits(&self, write: &ProviderWrite, now: Instant) -> bool {
-        self.write != *write && (self.until <= now || self.write.manifests != write.manifests)
+        (self.has_failed || self.write != *write)
+            && (self.until <= now || self.write.manifests != write.manifests)
     }
 }

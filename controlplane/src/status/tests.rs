@@ -92,7 +92,7 @@ impl Fixture {
     fn run(&mut self) -> Vec<String> {
         let mut log = Vec::new();
         for _ in 0..100 {
-            self.engine.settle();
+            self.engine.recompute();
             let (changes, now) = (self.engine.take_changes(), self.now);
             self.generation += u64::from(!changes.delta.is_empty());
             let affected = self.planner.update(
@@ -131,7 +131,8 @@ impl Fixture {
                     self.queue.extend((last.until > now).then(|| (id.clone(), last.until)));
                 }
                 _ => {
-                    self.provider = Some(LastWrite::new(write, mem::take(&mut self.provider), now));
+                    self.provider =
+                        Some(LastWrite::new(write, false, mem::take(&mut self.provider), now));
                     steps.push("Provider");
                 }
             }
@@ -183,7 +184,7 @@ impl Fixture {
 #[test]
 fn finalizers_come_before_publication_and_status_after_acknowledgement() {
     let mut fixture = Fixture::new();
-    fixture.engine.settle();
+    fixture.engine.recompute();
     assert!(fixture.engine.state.config().listeners.is_empty());
     let writes = fixture.run();
     assert!(

@@ -3,16 +3,33 @@
 use std::{env, fs, path::Path};
 
 use blixt_api::{AddressPool, BackendRouting, GatewayConfig, TrafficSplit, TrafficTopology};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, CustomResourceDefinitionVersion,
+};
 use kube::CustomResourceExt;
 
 const UPDATE: &str = "INSTA_UPDATE=always cargo test -p blixt-controlplane";
+
+/// With every version that clients write. They share one schema, so nothing is lost between them
+/// without a conversion webhook.
+fn split_crd() -> CustomResourceDefinition {
+    let mut crd = TrafficSplit::crd();
+    let stored = crd.spec.versions.remove(0);
+    let version = |name: &&str| CustomResourceDefinitionVersion {
+        name: (*name).into(),
+        storage: *name == stored.name,
+        ..stored.clone()
+    };
+    crd.spec.versions = TrafficSplit::VERSIONS.iter().map(version).collect();
+    crd
+}
 
 #[test]
 fn crds_match_their_types() {
     for (folder, crd) in [
         ("crds", AddressPool::crd()),
         ("crds", GatewayConfig::crd()),
-        ("traffic", TrafficSplit::crd_of_all_versions()),
+        ("traffic", split_crd()),
         ("traffic", TrafficTopology::crd()),
         ("traffic", BackendRouting::crd()),
     ] {

@@ -4,7 +4,7 @@
 use std::net::Ipv4Addr;
 
 use blixt_api::names::CONTROLLER_NAME;
-use blixt_proto::{limits, model::Config, v1};
+use blixt_proto::limits;
 use blixt_traffic::offline::Translator;
 use blixt_translate::offline::Translation;
 use blixt_translate::store::Id;
@@ -75,7 +75,7 @@ impl Cluster {
 
     fn translate(&mut self) -> Translation {
         let translation = self.0.translate();
-        Config::try_from(v1::Snapshot::from(&translation.config)).unwrap();
+        crate::assert_agents_accept(&translation.config);
         translation
     }
 }

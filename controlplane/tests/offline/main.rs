@@ -9,6 +9,10 @@ mod limits;
 mod properties;
 mod steering;
 
+use blixt_proto::{
+    model::{Config, Delta},
+    v1,
+};
 use blixt_traffic::{kinds, offline::Translator};
 use blixt_translate::store::Id;
 use serde_json::Value;
@@ -29,4 +33,14 @@ fn versioned(mut object: Value) -> Value {
 
 fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// All of `config` passes an agent's checks, and means the same there.
+fn assert_agents_accept(config: &Config) {
+    let whole = Delta {
+        addresses: config.addresses.iter().map(|(ip, it)| (*ip, Some(it.clone()))).collect(),
+        listeners: config.listeners.iter().map(|(at, it)| (*at, Some(it.clone()))).collect(),
+        cluster: Some(config.cluster.clone()),
+    };
+    assert!(Delta::try_from(v1::Delta::from(&whole)).unwrap() == whole);
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use blixt_api::names::{CONTROLLER_NAME, GATEWAY_GROUP};
-use blixt_proto::{model::Config, v1};
 use blixt_traffic::offline::Translator;
 use blixt_translate::offline::Translation;
 use blixt_translate::store::Id;
@@ -189,7 +188,7 @@ fn translate(documents: impl IntoIterator<Item = Value>) -> Translation {
     }
     let translation = translator.translate();
     let config = &translation.config;
-    assert_eq!(Config::try_from(v1::Snapshot::from(config)).as_ref(), Ok(config));
+    crate::assert_agents_accept(config);
     assert!(config.listeners.keys().all(|it| config.addresses.contains_key(&it.address.ip())));
     translation
 }

@@ -1,5 +1,5 @@
 //! What shifts a route's flows without editing the route: TrafficSplits, BackendRoutings, and the
-//! annotations by which a Service draws on other clusters.
+//! annotations by which a Service imports endpoints from other clusters.
 //!
 //! ```text
 //! this cluster's watches ─┐                      ┌─ splits: Events, finalizer
@@ -13,12 +13,12 @@
 #![forbid(unsafe_code)]
 
 mod controllers;
+mod evaluations;
 mod input;
 mod model;
 mod notifier;
 pub mod offline;
 mod remote;
-mod snapshots;
 
 pub use self::{
     controllers::start,

@@ -14,29 +14,29 @@ use blixt_translate::{
 };
 
 use crate::{
+    evaluations::{Evaluations, Job},
     input::{Input, Message},
     model::{
         Assessment, Clusters, Matches, dependents, dependents_of_clusters, kinds, split_events,
     },
-    snapshots::{Job, Snapshots},
 };
 
 /// Feeds the engine this crate's objects, and the controllers what comes of them.
 pub struct Notifier {
-    splits: Snapshots<Vec<Event>>,
-    routings: Snapshots<Assessment>,
-    topologies: Snapshots<Matches>,
+    splits: Evaluations<Vec<Event>>,
+    routings: Evaluations<Assessment>,
+    topologies: Evaluations<Matches>,
     events: Events,
     clusters: Clusters,
     /// To publish before these are listed would send flows to the wrong backends.
     unlisted: BTreeSet<&'static str>,
-    /// The objects to look at next, each with whether its controller must run even if the snapshot
+    /// The objects to look at next, each with whether its controller must run even if the evaluation
     /// is the same: it reads Services and routings whole, and the store holds only parts.
     stale: BTreeMap<Id, bool>,
     /// The objects that wait for the agents.
     waiting: BTreeSet<Id>,
     progress: Progress,
-    /// The Events of each Service that draws on other clusters.
+    /// The Events of each Service that imports endpoints.
     services: BTreeMap<Id, Dedup>,
 }
 
@@ -44,9 +44,9 @@ const CLUSTERS: &str = "registered clusters";
 
 impl Notifier {
     pub(crate) fn new(
-        splits: Snapshots<Vec<Event>>,
-        routings: Snapshots<Assessment>,
-        topologies: Snapshots<Matches>,
+        splits: Evaluations<Vec<Event>>,
+        routings: Evaluations<Assessment>,
+        topologies: Evaluations<Matches>,
         events: Events,
     ) -> Self {
         let unlisted = kinds::TRAFFIC.map(|it| it.name).into_iter().chain([CLUSTERS]).collect();

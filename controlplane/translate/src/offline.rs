@@ -166,7 +166,7 @@ impl Translator {
 
     /// Translates the objects added so far.
     pub fn translate(&mut self) -> Translation {
-        self.engine.settle();
+        self.engine.recompute();
         let changes = self.engine.take_changes();
         self.config.apply(changes.delta);
         self.desired.retain(|id, _| !changes.objects.contains(id));

@@ -1,6 +1,6 @@
 //! Who may configure an agent, and how it follows the control plane's stream.
 
-use blixt_lab::net::{Agent, Family::V4, Pki, Shape};
+use blixt_lab::net::{self, Agent, Family::V4, Pki, Shape};
 use blixt_proto::{
     identity, limits,
     model::{Config, Protocol::Tcp},
@@ -53,7 +53,7 @@ impl Leader {
 }
 
 fn snapshot(config: &Config) -> Content {
-    Content::Snapshot(config.into())
+    Content::Snapshot(net::snapshot(config))
 }
 
 #[test]
@@ -99,7 +99,7 @@ fn a_renewed_authority_is_used_without_a_restart() {
 fn deltas_follow_a_snapshot_and_a_bad_update_changes_nothing() {
     let lab = Lab::new(Shape::Routed, &[]);
     let [first, second] = [0, 1].map(|pod| lab.agent.config(to(0, &[&lab.pods[pod]])));
-    let listeners = v1::Snapshot::from(&second).listeners;
+    let listeners = net::snapshot(&second).listeners;
     let delta =
         || Content::Delta(v1::Delta { listeners: listeners.clone(), ..v1::Delta::default() });
     let reached = || lab.network.client.ask(Tcp, V4.vip(0, PORT)).unwrap().name;
@@ -118,9 +118,9 @@ fn deltas_follow_a_snapshot_and_a_bad_update_changes_nothing() {
         assert_eq!(leader.send(delta()).await.unwrap(), "");
         assert_eq!(reached(), lab.pods[1].name);
 
-        let mut malformed = v1::Snapshot::from(&first);
+        let mut malformed = net::snapshot(&first);
         malformed.listeners[3].groups[0].endpoints[0].address = "10.244.1.10:80".into();
-        let mut oversized = v1::Snapshot::from(&first);
+        let mut oversized = net::snapshot(&first);
         oversized.addresses = (0..=limits::ADDRESSES)
             .map(|number| v1::Address {
                 ip: format!("fd00:1::{number:x}"),

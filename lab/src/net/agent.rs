@@ -209,7 +209,7 @@ impl Agent {
 
     /// Sends a snapshot as the control plane would, and waits until it is acknowledged.
     pub fn configure(&self, config: &Config) -> anyhow::Result<()> {
-        let content = Some(v1::update::Content::Snapshot(config.into()));
+        let content = Some(v1::update::Content::Snapshot(snapshot(config)));
         let updates = futures::stream::iter([v1::Update { term: 1, generation: 1, content }]);
         self.block_on(async || {
             let mut client = DataplaneClient::new(self.connect_as(identity::CONTROLPLANE).await?);
@@ -272,4 +272,14 @@ fn binary(name: &str) -> PathBuf {
     let own = env::current_exe().expect("/proc is mounted");
     let mut candidates = own.ancestors().skip(1).take(2).map(|dir| dir.join(name));
     candidates.find(|path| path.is_file()).unwrap_or_else(|| panic!("build {name} first"))
+}
+
+/// The message that gives an agent all of `config`.
+pub fn snapshot(config: &Config) -> v1::Snapshot {
+    v1::Snapshot {
+        seed: config.seed,
+        addresses: config.addresses.values().map(Into::into).collect(),
+        listeners: config.listeners.values().map(|listener| (&**listener).into()).collect(),
+        cluster: Some((&config.cluster).into()),
+    }
 }

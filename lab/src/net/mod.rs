@@ -12,7 +12,7 @@ mod pki;
 mod topology;
 mod traffic;
 
-pub use agent::{Agent, listener};
+pub use agent::{Agent, listener, snapshot};
 pub use frames::{Wire, frame};
 pub use pki::Pki;
 pub use topology::{Family, Host, Network, Node, Shape};

@@ -9,11 +9,12 @@ mod routing;
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use blixt_api::Lane;
 use serde::Serialize;
 use serde_json::json;
 
 use self::{
-    pods::{Lane, Pods},
+    pods::Pods,
     routing::{Name, Routing},
 };
 use crate::{

@@ -1,10 +1,10 @@
 //! The pods of a routing's Service, and the label that puts each in a lane.
 
-use std::{collections::BTreeSet, fmt, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use blixt_api::{
-    TrafficType,
+    Lane, TrafficType,
     names::{CLUSTER_FAILOVER_ANNOTATION, CLUSTER_WEIGHTS_ANNOTATION, LANE_LABEL},
 };
 use futures::{StreamExt, TryStreamExt, stream};
@@ -38,23 +38,9 @@ const CONCURRENT_PATCHES: usize = 8;
 const ALIVE: &str = "status.phase!=Failed,status.phase!=Succeeded";
 const IN_ANY_PHASE: &str = "";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Lane {
-    Stable,
-    Canary,
-}
-
-impl Lane {
-    fn of(pod: &PartialObjectMeta<Pod>) -> Option<Self> {
-        let label = pod.labels().get(LANE_LABEL)?;
-        [Self::Stable, Self::Canary].into_iter().find(|lane| lane.to_string() == *label)
-    }
-}
-
-impl fmt::Display for Lane {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Stable { "stable" } else { "canary" })
-    }
+fn lane_of(pod: &PartialObjectMeta<Pod>) -> Option<Lane> {
+    let label = pod.labels().get(LANE_LABEL)?;
+    [Lane::Stable, Lane::Canary].into_iter().find(|lane| lane.to_string() == *label)
 }
 
 pub(super) struct Pods {
@@ -115,7 +101,7 @@ impl Pods {
     pub(super) async fn label(&self, canary: &Labels, stable_too: bool) -> Result<()> {
         self.relabel(ALIVE, |pod| {
             let is_canary = canary.iter().all(|(key, value)| pod.labels().get(key) == Some(value));
-            match Lane::of(pod) {
+            match lane_of(pod) {
                 // A routing that was forked by hand may tell its pods apart by the lane alone.
                 lane if canary.is_empty() => lane,
                 _ if is_canary => Some(Lane::Canary),
@@ -137,7 +123,7 @@ impl Pods {
     ) -> Result<()> {
         for service in &self.services {
             let (api, pods) = (service.api(), service.pods(phases).await?);
-            let patches = pods.iter().filter(|pod| lane(pod) != Lane::of(pod)).map(async |pod| {
+            let patches = pods.iter().filter(|pod| lane(pod) != lane_of(pod)).map(async |pod| {
                 let labels = json!({LANE_LABEL: lane(pod).map(|it| it.to_string())});
                 let patch = Patch::Merge(json!({"metadata": {"labels": labels}}));
                 match api.patch_metadata(&pod.name_any(), &PatchParams::default(), &patch).await {
@@ -157,7 +143,7 @@ impl Pods {
         for service in &self.services {
             pods.extend(service.pods(ALIVE).await?);
         }
-        pods.retain(|pod| Lane::of(pod) == Some(lane));
+        pods.retain(|pod| lane_of(pod) == Some(lane));
         Ok(pods)
     }
 
@@ -210,7 +196,7 @@ impl Pods {
             let mut pods = service.pods(ALIVE).await?;
             pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
             let (losers, others): (Vec<_>, Vec<_>) =
-                pods.iter().partition(|it| Lane::of(it) == Some(lane));
+                pods.iter().partition(|it| lane_of(it) == Some(lane));
             let mut to_keep = BTreeSet::new();
             for pod in others {
                 to_keep.extend(service.workload(pod).await?);

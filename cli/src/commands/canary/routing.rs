@@ -1,9 +1,10 @@
 //! The BackendRouting that a canary is driven through.
 
-use std::{collections::BTreeSet, fmt, str::FromStr, time::Duration};
+use std::{collections::BTreeSet, str::FromStr, time::Duration};
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
-use blixt_api::{BackendRouting, BackendRoutingSpec, TrafficTopology};
+use blixt_api::{BackendRouting, BackendRoutingSpec, Lane, TrafficTopology};
+use derive_more::Display;
 use kube::{
     Api, ResourceExt,
     api::{Patch, PatchParams},
@@ -11,7 +12,7 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{Labels, pods::Lane};
+use super::Labels;
 use crate::connect::{
     Options,
     cluster::{Cluster, full_name},
@@ -40,6 +41,8 @@ impl FromStr for Name {
     }
 }
 
+#[derive(Display)]
+#[display("{}", full_name(object))]
 pub(super) struct Routing {
     api: Api<BackendRouting>,
     object: BackendRouting,
@@ -131,12 +134,6 @@ impl Routing {
             sleep(POLL).await;
             self.object = self.api.get(&self.object.name_any()).await?;
         }
-    }
-}
-
-impl fmt::Display for Routing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&full_name(&self.object))
     }
 }
 

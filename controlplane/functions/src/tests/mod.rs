@@ -1,11 +1,10 @@
 //! The pure parts, from manifests to the objects that they give.
 
+mod crds;
 mod golden;
 mod mesh;
 mod rules;
 mod shell;
-
-use std::{env, fs, path::Path};
 
 use clap::Parser;
 use serde_json::{Value, json};
@@ -14,7 +13,6 @@ use crate::{
     Settings,
     api::{Function, Sink, Source, Strings},
     component::{Component, Kind},
-    crds,
     render::{Observed, Part, Workload},
     validate::{Invalid, validate},
 };
@@ -77,21 +75,4 @@ fn render_beside(object: &Value, part: Part, live: &Value) -> Result<Option<Valu
 
 fn render(object: &Value, part: Part) -> Value {
     render_beside(object, part, &Value::Null).unwrap().unwrap()
-}
-
-#[test]
-fn crds_match_their_types() {
-    const UPDATE: &str = "INSTA_UPDATE=always cargo test -p blixt-functions";
-    for crd in crds() {
-        let plural = crd["spec"]["names"]["plural"].as_str().unwrap();
-        let file = format!("../../deploy/functions/crds/{plural}.yaml");
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(&file);
-        let yaml = serde_yaml_ng::to_string(&crd).unwrap();
-        let generated =
-            format!("# Generated from controlplane/functions/src/api by `{UPDATE}`.\n{yaml}");
-        if env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
-            fs::write(&path, &generated).unwrap();
-        }
-        assert!(fs::read_to_string(path).unwrap() == generated, "{file} is stale: run {UPDATE}");
-    }
 }

@@ -80,7 +80,7 @@ impl Fixture {
     /// Takes the changes to the agents. Returns the bytes that they were sent, and how many objects'
     /// statuses are to be looked at.
     fn publish(&mut self) -> (usize, usize) {
-        self.engine.settle();
+        self.engine.recompute();
         let Changes { delta, objects, .. } = self.engine.take_changes();
         self.agents.publish(&delta, self.engine.state.config(), Instant::now());
         let mut sent = 0;

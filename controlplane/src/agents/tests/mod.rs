@@ -151,7 +151,11 @@ fn agents_that_join_and_lag_at_any_time_come_to_the_same_configuration() {
     let mut catch_up = |fixture: &mut Fixture, index: usize| {
         while !fixture.streams[nodes[index]].is_empty() {
             match fixture.apply(nodes[index]).1 {
-                Content::Snapshot(snapshot) => configs[index] = snapshot.try_into().unwrap(),
+                Content::Snapshot(v1::Snapshot { seed, addresses, listeners, cluster }) => {
+                    let whole = v1::Delta { addresses, listeners, cluster, ..v1::Delta::default() };
+                    configs[index] = Config { seed, ..Config::default() };
+                    configs[index].apply(whole.try_into().unwrap());
+                }
                 Content::Delta(delta) => configs[index].apply(delta.try_into().unwrap()),
             }
         }

@@ -15,11 +15,11 @@ use tokio::{sync::mpsc, task::JoinSet};
 
 use self::{routings::Routings, splits::Splits, topologies::Topologies};
 use crate::{
+    evaluations::Evaluations,
     input::{Input, Message, Messages, watch},
     model::kinds,
     notifier::Notifier,
     remote::{Clients, Registry},
-    snapshots::Snapshots,
 };
 
 /// Adds this crate's tasks to `tasks`. The Secrets that register clusters are in `namespace`.
@@ -34,17 +34,17 @@ pub fn start(
     let topologies = follow(context, kinds::TRAFFIC_TOPOLOGY, &messages, tasks);
     let clients = Clients::new(context.client.clone());
 
-    let (of_splits, triggers) = Snapshots::new();
+    let (of_splits, triggers) = Evaluations::new();
     let controller = Controller::new(Splits(of_splits.clone()), &splits);
     tasks.spawn(controller.triggered_by(triggers).run());
 
-    let (of_routings, triggers) = Snapshots::new();
-    let reconciler = Routings { snapshots: of_routings.clone(), clients: clients.clone() };
+    let (of_routings, triggers) = Evaluations::new();
+    let reconciler = Routings { evaluations: of_routings.clone(), clients: clients.clone() };
     tasks.spawn(Controller::new(reconciler, &routings).triggered_by(triggers).run());
 
-    let (of_topologies, triggers) = Snapshots::new();
+    let (of_topologies, triggers) = Evaluations::new();
     let reconciler =
-        Topologies { snapshots: of_topologies.clone(), client: context.client.clone() };
+        Topologies { evaluations: of_topologies.clone(), client: context.client.clone() };
     tasks.spawn(Controller::new(reconciler, &topologies).triggered_by(triggers).run());
 
     // Workloads and Secrets have no CRD. The kinds of the manifest that gives the right to list them

@@ -17,9 +17,9 @@ use kube::{
 use tokio::time::timeout;
 
 use crate::{
+    evaluations::{Evaluation, Evaluations},
     model::{Assessment, Fork, ForkError, ForkOwner, kinds},
     remote::Clients,
-    snapshots::{Snapshot, Snapshots},
 };
 
 /// For the requests about one fork. A cluster that has just died must not hold up the status.
@@ -38,7 +38,7 @@ pub(super) enum Error {
 }
 
 pub(super) struct Routings {
-    pub(super) snapshots: Snapshots<Assessment>,
+    pub(super) evaluations: Evaluations<Assessment>,
     pub(super) clients: Clients,
 }
 
@@ -49,8 +49,8 @@ impl Reconciler for Routings {
     const FINALIZER: Option<&'static str> = Some(DATAPLANE_FINALIZER);
 
     async fn reconcile(&self, routing: &Handle<BackendRouting>) -> Result<Action, Error> {
-        let Some(Snapshot { value: mut assessment, rollout, released, .. }) =
-            self.snapshots.get(routing.metadata())
+        let Some(Evaluation { value: mut assessment, rollout, released, .. }) =
+            self.evaluations.get(routing.metadata())
         else {
             return Ok(Action::await_change());
         };
@@ -78,8 +78,8 @@ impl Reconciler for Routings {
     }
 
     async fn finalize(&self, routing: &Handle<BackendRouting>) -> Result<Cleanup, Error> {
-        let (assessment, owner) = match self.snapshots.released(routing.metadata()) {
-            Ok(snapshot) => (snapshot.value, fork_owner(routing)),
+        let (assessment, owner) = match self.evaluations.released(routing.metadata()) {
+            Ok(evaluation) => (evaluation.value, fork_owner(routing)),
             Err(action) => return Ok(Cleanup::Pending(action)),
         };
         for id in &assessment.obsolete {

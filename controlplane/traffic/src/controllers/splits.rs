@@ -6,9 +6,9 @@ use blixt_api::{Event, names::DATAPLANE_FINALIZER};
 use blixt_kube::{Action, Cleanup, Handle, Reconciler};
 use serde::de::IgnoredAny;
 
-use crate::snapshots::Snapshots;
+use crate::evaluations::Evaluations;
 
-pub(super) struct Splits(pub(super) Snapshots<Vec<Event>>);
+pub(super) struct Splits(pub(super) Evaluations<Vec<Event>>);
 
 impl Reconciler for Splits {
     type Object = IgnoredAny;

@@ -13,7 +13,7 @@ use kube::{
     api::{DeleteParams, ListParams, PostParams, Preconditions},
 };
 
-use crate::{model::Matches, snapshots::Snapshots};
+use crate::{evaluations::Evaluations, model::Matches};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
@@ -30,7 +30,7 @@ fn cannot(what: impl Into<String>) -> impl FnOnce(kube::Error) -> Error {
 }
 
 pub(super) struct Topologies {
-    pub(super) snapshots: Snapshots<Matches>,
+    pub(super) evaluations: Evaluations<Matches>,
     pub(super) client: Client,
 }
 
@@ -42,11 +42,11 @@ impl Reconciler for Topologies {
 
     async fn reconcile(&self, topology: &Handle<TrafficTopology>) -> Result<Action, Error> {
         remove_old_finalizer(topology).await?;
-        let Some(matches) = self.snapshots.get(topology.metadata()).map(|it| it.value) else {
+        let Some(matches) = self.evaluations.get(topology.metadata()).map(|it| it.value) else {
             return Ok(Action::await_change());
         };
         let synced = self.sync(topology, matches.routings(topology)).await;
-        // Losing a race with the routing's driver or controller is no news, and is tried again.
+        // Losing a race with the routing's driver or controller is expected, and is tried again.
         if let Err(Error::Request(_, kube::Error::Api(status))) = &synced
             && status.is_conflict()
         {

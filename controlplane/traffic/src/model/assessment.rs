@@ -82,7 +82,7 @@ impl Assessor<'_> {
     }
 
     /// The clusters whose endpoints the local origin stands for.
-    fn drawn_on(&self, origin: &Id) -> BTreeSet<ClusterName> {
+    fn imported_from(&self, origin: &Id) -> BTreeSet<ClusterName> {
         let weights = ClusterWeights::in_effect(&View::new(self.store), origin);
         weights.map_or_else(|| [ClusterName::LOCAL].into(), |it| it.clusters())
     }
@@ -102,7 +102,7 @@ impl Assessor<'_> {
         }
         find(&ClusterName::LOCAL)?;
         // A cluster that is down must not hold up a rollout in the others.
-        Ok(self.drawn_on(&origin).iter().filter_map(|it| find(it).ok()).collect())
+        Ok(self.imported_from(&origin).iter().filter_map(|it| find(it).ok()).collect())
     }
 
     fn fork(&self, fork: &Fork, origins: &[Id]) -> Result<(), String> {
@@ -166,7 +166,7 @@ impl Assessor<'_> {
         if !routing.is_shifting() {
             return Ok(());
         }
-        if let Some(cluster) = cluster.filter(|it| !self.drawn_on(&origin).contains(it)) {
+        if let Some(cluster) = cluster.filter(|it| !self.imported_from(&origin).contains(it)) {
             return refuse(&format!(
                 "sends nothing to cluster {cluster}: Service {origin} does not name it"
             ));

@@ -1,4 +1,4 @@
-//! The registered clusters, and how a Service draws on them.
+//! The registered clusters, and how a Service imports their endpoints.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -65,7 +65,7 @@ impl Clusters {
             .or_else(|| is_silent.then(|| format!("Cluster {cluster} is out of reach")))
     }
 
-    /// The Events for a Service that draws on other clusters.
+    /// The Events for a Service that imports endpoints.
     pub(crate) fn events(&self, store: &Store, id: &Id) -> Vec<Event> {
         let weights = match store.get(id).and_then(|it| ClusterWeights::of(id, &it)) {
             None => return Vec::new(),

@@ -1,14 +1,13 @@
 //! The Services that a BackendRouting forks from its origin.
 
-use std::fmt;
-
 use blixt_api::{
-    BackendRouting, ForkedBackend,
+    BackendRouting, ForkedBackend, Lane,
     names::{
         CLUSTER_FAILOVER_ANNOTATION, CLUSTER_WEIGHTS_ANNOTATION, FORKED_BY_ANNOTATION, LANE_LABEL,
     },
 };
 use blixt_translate::store::{Id, Labels};
+use derive_more::Display;
 use k8s_openapi::{
     api::core::v1::{Service, ServicePort},
     apimachinery::pkg::apis::meta::v1::OwnerReference,
@@ -25,24 +24,10 @@ const UNCOPIED: [&str; 3] = [
     CLUSTER_WEIGHTS_ANNOTATION,
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Lane {
-    Stable,
-    Canary,
-}
-
-impl Lane {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Stable => "stable",
-            Self::Canary => "canary",
-        }
-    }
-}
-
 /// Says which BackendRouting made a Service. An owner reference cannot, in another cluster, where
 /// another Blixt may also have a routing of the same name.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[display("{name}/{uid}")]
 pub(crate) struct ForkOwner {
     name: String,
     uid: String,
@@ -73,12 +58,6 @@ impl ForkOwner {
             controller: Some(true),
             block_owner_deletion: None,
         }
-    }
-}
-
-impl fmt::Display for ForkOwner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.name, self.uid)
     }
 }
 
@@ -125,7 +104,7 @@ impl Fork {
     /// As `forkedBackends` asks for it.
     pub(super) fn of_lane(lane: Lane, fork: ForkedBackend) -> Self {
         let ForkedBackend { name, extra_label_selector: mut selector } = fork;
-        selector.insert(LANE_LABEL.into(), lane.name().into());
+        selector.insert(LANE_LABEL.into(), lane.to_string());
         let mut labels = labels([("rollout.kusionstack.io/canary-resource", "true")]);
         labels.extend(selector.clone());
         Self { lane, name, selector, labels, is_full_copy: true }

@@ -4,14 +4,14 @@
 //! converges.
 
 use blixt_api::{
-    BackendReference, BackendRoutingSpec, ForkedBackends, LaneForwarding, LaneForwardings,
+    BackendReference, BackendRoutingSpec, ForkedBackends, Lane, LaneForwarding, LaneForwardings,
     MAX_ROUTES, Placed, RevisionForwarding, RouteReference, RoutingForwarding, TrafficType,
 };
 use blixt_translate::store::{ClusterName, Content, Id, Malformed, Ref, View, spec};
 use kube::api::ObjectMeta;
 use serde_json::Value;
 
-use super::{Fork, fork::Lane, kinds};
+use super::{Fork, kinds};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Routing {
@@ -94,7 +94,7 @@ impl Routing {
     fn read_lanes(&mut self, forks: ForkedBackends, http: LaneForwardings) {
         for (lane, fork) in [(Lane::Stable, forks.stable), (Lane::Canary, forks.canary)] {
             if let Some(fork) = fork.filter(|it| !it.name.is_empty()) {
-                self.fork(&format!("forkedBackends.{}", lane.name()), Fork::of_lane(lane, fork));
+                self.fork(&format!("forkedBackends.{lane}"), Fork::of_lane(lane, fork));
             }
         }
         if http.origin.is_none() && (http.stable.is_some() || http.canary.is_some()) {

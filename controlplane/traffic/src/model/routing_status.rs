@@ -1,13 +1,13 @@
 //! A BackendRouting's status.
 
 use blixt_api::{
-    BackendRoutingStatus, BackendStatus, ForwardingStatus, Lanes, Readiness, RolloutCondition,
-    RouteStatus, RouteSync,
+    BackendRoutingStatus, BackendStatus, ForwardingStatus, Lane, Lanes, Readiness,
+    RolloutCondition, RouteStatus, RouteSync,
 };
 use blixt_translate::status::Rollout;
 use jiff::Timestamp;
 
-use super::{Assessment, fork::Lane};
+use super::Assessment;
 
 /// A reason and a message.
 type Fault<'a> = Option<(&'a str, &'a str)>;

@@ -71,7 +71,7 @@ impl Connection {
             self.messages.send(Message::Unreachable(self.cluster.clone())).await.ok();
             let why = describe(&failure);
             if reported.replace(why.clone()).as_ref() != Some(&why) {
-                self.tell(
+                self.publish_event(
                     Event::warning,
                     Reason::ClusterUnreachable,
                     &format!("cannot be read: {why}"),
@@ -100,7 +100,7 @@ impl Connection {
                 let what = format!(
                     "has been out of reach for {withdraw_after:?}; its endpoints are withdrawn"
                 );
-                self.tell(Event::warning, Reason::ClusterWithdrawn, &what);
+                self.publish_event(Event::warning, Reason::ClusterWithdrawn, &what);
             }
             silence.changed().await.ok();
         }
@@ -129,16 +129,16 @@ impl Connection {
     /// splits would get the wrong flows, and then each change.
     async fn follow(&self, starting: Starting) -> Result<Infallible, Failure> {
         let kinds = kinds::REMOTE.into_iter().chain(kinds::WORKLOADS);
-        let mut news = stream::select_all(kinds.map(|kind| self.watch(kind)));
+        let mut events = stream::select_all(kinds.map(|kind| self.watch(kind)));
         let mut next = async || {
-            let message = news.next().await.expect("a watch does not end");
+            let message = events.next().await.expect("a watch does not end");
             if let Message::Objects(_, kind, WatchEvent::Unavailable { is_forbidden }) = message {
                 if [kinds::SERVICE, kinds::ENDPOINT_SLICE].contains(&kind) {
                     return Err(Failure::Denied(kind));
                 }
                 if kind == kinds::TRAFFIC_SPLIT && is_forbidden {
                     let what = "does not let its kubeconfig list TrafficSplits, so none applies";
-                    self.tell(Event::warning, Reason::SplitsForbidden, what);
+                    self.publish_event(Event::warning, Reason::SplitsForbidden, what);
                 }
             }
             Ok(message)
@@ -158,7 +158,7 @@ impl Connection {
             permit.send(Message::Together(first));
         }
         drop(starting);
-        self.tell(Event::normal, Reason::ClusterConnected, "is connected");
+        self.publish_event(Event::normal, Reason::ClusterConnected, "is connected");
         loop {
             self.messages.send(next().await?).await.ok();
         }
@@ -174,7 +174,7 @@ impl Connection {
         events.map(move |event| Message::Objects(cluster.clone(), kind, event)).boxed()
     }
 
-    fn tell(&self, event: fn(Reason, String) -> Event, reason: Reason, what: &str) {
+    fn publish_event(&self, event: fn(Reason, String) -> Event, reason: Reason, what: &str) {
         let event = event(reason, format!("Cluster {} {what}", self.cluster));
         self.context.events.publish(self.secret.clone(), event);
     }

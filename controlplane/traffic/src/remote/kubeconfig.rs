@@ -65,7 +65,7 @@ impl Registration {
         }
     }
 
-    /// The namespaces that may draw on the cluster, unless all may.
+    /// The namespaces that may import from the cluster, unless all may.
     pub(super) fn namespaces(&self) -> Option<Arc<BTreeSet<String>>> {
         let names = self.namespaces.as_ref()?.split(|it: char| it == ',' || it.is_whitespace());
         Some(Arc::new(names.map(str::to_owned).collect()))

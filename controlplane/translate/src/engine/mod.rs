@@ -23,7 +23,7 @@ use crate::{
     store::{ClusterName, Id, Kind, Lookup, Meta, Object, View},
 };
 
-/// The work that changed objects have left for [`Engine::settle`].
+/// The work that changed objects have left for [`Engine::recompute`].
 #[derive(Default)]
 struct Stale {
     owners: BTreeSet<Id>,
@@ -69,7 +69,7 @@ impl Engine {
         [kinds::ADDRESS_POOL, kinds::GATEWAY_CONFIG].contains(&kind) || self.writer(kind).is_some()
     }
 
-    /// Stores an object, or removes it. Nothing follows from that until [`settle`](Self::settle).
+    /// Stores an object, or removes it. Nothing follows from that until [`recompute`](Self::recompute).
     pub fn set(&mut self, id: &Id, mut object: Option<Object>) {
         if let Some(object) = &mut object {
             self.carry_over(id, object);
@@ -78,7 +78,10 @@ impl Engine {
         if !lookups.is_empty() {
             self.invalidate(id, replaced.as_deref(), lookups);
         }
-        self.changes.replaced.push((id.clone(), replaced));
+        // A leader may wait long for its first lists, and must not keep every version meanwhile.
+        if self.state.has_published {
+            self.changes.replaced.push((id.clone(), replaced));
+        }
     }
 
     /// Stores all of a cluster's objects of a kind, in place of those known so far.
@@ -100,8 +103,11 @@ impl Engine {
 
     /// Works out what follows from the objects that were set, and returns whether addresses were
     /// allocated anew or a node changed.
-    pub fn settle(&mut self) -> bool {
+    pub fn recompute(&mut self) -> bool {
         let Stale { mut owners, services, nodes, recorded } = mem::take(&mut self.stale);
+        if !self.state.has_published {
+            self.changes.replaced.extend(self.state.store.all_ids().map(|id| (id.clone(), None)));
+        }
         owners.retain(|owner| self.translate(owner));
         let allocates = mem::take(&mut self.state.needs_allocation) || !recorded.is_empty();
         if allocates {

@@ -15,6 +15,7 @@ use crate::{
     resources::{AddressMode, Service},
 };
 
+/// Before an engine has first published, objects only pile up, as they do while a leader lists.
 fn set(engine: &mut Engine, kind: Kind, name: &str, mut document: Value) -> Id {
     document["metadata"]["name"] = name.into();
     document["metadata"]["finalizers"] = json!([DATAPLANE_FINALIZER]);
@@ -22,7 +23,9 @@ fn set(engine: &mut Engine, kind: Kind, name: &str, mut document: Value) -> Id {
     let (id, object) = kind.read(&ClusterName::LOCAL, &metadata, &document);
     assert_eq!(object.error, None);
     engine.set(&id, Some(object));
-    engine.settle();
+    if engine.state.has_published {
+        engine.recompute();
+    }
     id
 }
 
@@ -35,8 +38,14 @@ fn set_endpoint(engine: &mut Engine, address: &str) {
     set(engine, kinds::ENDPOINT_SLICE, "db", slice);
 }
 
+fn serving(engine: Engine) -> (Engine, Id) {
+    let (mut engine, gateway) = listing(engine);
+    engine.recompute();
+    (engine, gateway)
+}
+
 /// A Gateway on 192.0.2.1, with a route to the Service `db`.
-fn serving(mut engine: Engine) -> (Engine, Id) {
+fn listing(mut engine: Engine) -> (Engine, Id) {
     let pool = json!({ "addresses": ["192.0.2.1-192.0.2.9"] });
     set(&mut engine, kinds::ADDRESS_POOL, "lan", json!({ "spec": pool }));
     set(
@@ -147,7 +156,7 @@ fn a_second_source_shares_the_pools_and_the_endpoints() {
     );
 
     engine.set(&service, None);
-    engine.settle();
+    engine.recompute();
     assert_eq!(published(&engine), ["192.0.2.1:80 Nat []"]);
     assert_eq!(engine.state.pools().values().next().unwrap().assigned, 1);
 }
@@ -172,7 +181,7 @@ fn a_setting_waits_until_every_agent_knows_it_and_endpoints_do_not() {
 
     engine.take_changes();
     engine.state.set_missing_capabilities(BTreeMap::new());
-    engine.settle();
+    engine.recompute();
     assert!(engine.take_changes().objects.contains(&gateway));
     assert!(programmed(&engine).starts_with("Programmed"));
 
@@ -183,4 +192,26 @@ fn a_setting_waits_until_every_agent_knows_it_and_endpoints_do_not() {
         published(&engine),
         ["192.0.2.1:80 Direct [10.0.0.3:8080]", "192.0.2.1:81 Direct [10.0.0.3:8080]"]
     );
+}
+
+#[test]
+fn a_new_leader_withdraws_no_listener_for_an_old_agent() {
+    let (mut engine, _) = listing(Engine::new(0, |_, _, _, _| None));
+    set(&mut engine, kinds::GATEWAY_CONFIG, "db", json!({ "spec": { "forwarding": "Direct" } }));
+    engine.state.set_missing_capabilities([(Capability::DirectForwarding, "node1".into())].into());
+    engine.recompute();
+    set_endpoint(&mut engine, "10.0.0.2");
+    assert_eq!(published(&engine), ["192.0.2.1:80 Direct [10.0.0.2:8080]"]);
+}
+
+#[test]
+fn a_leader_that_is_still_listing_keeps_one_version_of_each_object() {
+    let (mut engine, _) = listing(Engine::new(0, |_, _, _, _| None));
+    for host in 2..100 {
+        set_endpoint(&mut engine, &format!("10.0.0.{host}"));
+    }
+    engine.recompute();
+    let replaced = engine.take_changes().replaced;
+    assert_eq!(replaced.len(), engine.state.store.all_ids().count());
+    assert!(replaced.iter().all(|(_, old)| old.is_none()));
 }

@@ -35,7 +35,7 @@ pub(crate) struct Assignment {
     /// It needs a provider's LoadBalancer Service.
     pub(crate) borrows: bool,
     /// That provider has offered an address that cannot be served, such as a node's.
-    pub(crate) is_offered_a_node: bool,
+    pub(crate) has_unusable_offer: bool,
     /// Why part of the request was not met.
     pub(crate) unmet: Option<Error>,
 }
@@ -99,8 +99,10 @@ pub(crate) fn allocate<'a>(
     for requester in &mut all {
         requester.borrow(&pools, &mut allocations);
     }
-    all.iter_mut().filter(|it| it.draws()).for_each(|it| it.grant(&pools, &mut allocations));
-    all.iter_mut().filter(|it| it.draws()).for_each(|it| it.fill(&mut pools, &mut allocations));
+    all.iter_mut().filter(|it| it.uses_pools()).for_each(|it| it.grant(&pools, &mut allocations));
+    all.iter_mut()
+        .filter(|it| it.uses_pools())
+        .for_each(|it| it.fill(&mut pools, &mut allocations));
     grant_optional_ports(&mut all, &mut allocations);
 
     let owners = all.into_iter().map(|it| it.finish(&pools)).collect();

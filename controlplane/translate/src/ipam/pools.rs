@@ -24,7 +24,7 @@ pub(super) struct Pools<'a> {
     /// The invalid ones too.
     by_name: BTreeMap<&'a Id, &'a Result<Pool, String>>,
     /// Nothing below these is free, and after `None` nothing at all. Addresses are only taken
-    /// during one allocation, so each pool is walked once however many owners draw from it.
+    /// during one allocation, so each pool is walked once however many owners use it.
     cursors: BTreeMap<(&'a Id, Family), Option<IpAddr>>,
 }
 
@@ -43,7 +43,7 @@ impl<'a> Pools<'a> {
         self.by_name.iter().filter_map(|(id, pool)| Some((*id, pool.as_ref().ok()?)))
     }
 
-    /// The pools that the owner might draw from, each with the reason if it may not.
+    /// The pools that the owner might use, each with the reason if it may not.
     fn candidates(
         &self,
         owner: &Id,
@@ -114,7 +114,7 @@ impl<'a> Pools<'a> {
     /// Finds a free address of `family`, or else one of each family that the pool has, in the first
     /// pool that can give it all. One that another host had is the last resort: the agents then go on
     /// asking for it, and take it once that host has gone.
-    pub(super) fn draw(
+    pub(super) fn allocate(
         &mut self,
         family: Option<Family>,
         owner: &Id,
@@ -122,11 +122,11 @@ impl<'a> Pools<'a> {
         allocations: &Allocations<'_>,
     ) -> Result<Vec<(IpAddr, AddressMode)>, Error> {
         let conflicts = self.conflicts;
-        self.draw_among(&Conflicts::new(), family, owner, request, allocations)
-            .or_else(|_| self.draw_among(conflicts, family, owner, request, allocations))
+        self.allocate_among(&Conflicts::new(), family, owner, request, allocations)
+            .or_else(|_| self.allocate_among(conflicts, family, owner, request, allocations))
     }
 
-    fn draw_among(
+    fn allocate_among(
         &mut self,
         last_resort: &Conflicts,
         family: Option<Family>,
@@ -136,7 +136,7 @@ impl<'a> Pools<'a> {
     ) -> Result<Vec<(IpAddr, AddressMode)>, Error> {
         let mut refusals = Vec::new();
         for candidate in self.candidates(owner, request) {
-            let drawn = candidate.and_then(|(id, pool)| {
+            let allocated = candidate.and_then(|(id, pool)| {
                 let present = || Family::BOTH.into_iter().filter(|it| pool.first(*it).is_some());
                 let families = family.map_or_else(|| present().collect(), |family| vec![family]);
                 within_cap(id, pool, families.len(), owner, allocations)?;
@@ -150,7 +150,7 @@ impl<'a> Pools<'a> {
                 });
                 free.collect::<Option<_>>().ok_or_else(|| format!("AddressPool {id} is exhausted"))
             });
-            match drawn {
+            match allocated {
                 Ok(addresses) => return Ok(addresses),
                 Err(why) => refusals.push(why),
             }

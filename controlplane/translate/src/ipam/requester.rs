@@ -13,7 +13,7 @@ pub(super) struct Requester<'a> {
     pub(super) id: &'a Id,
     pub(super) request: &'a AddressRequest,
     pub(super) has: Assignment,
-    /// The addresses that it had drawn, and that have turned out to be other hosts'.
+    /// The addresses that were chosen for it, and that have turned out to be other hosts'.
     conflicting: Vec<IpAddr>,
 }
 
@@ -22,7 +22,7 @@ impl<'a> Requester<'a> {
         Self { id, request, has: Assignment::default(), conflicting: Vec::new() }
     }
 
-    pub(super) fn draws(&self) -> bool {
+    pub(super) fn uses_pools(&self) -> bool {
         self.request.active && !self.has.borrows
     }
 
@@ -37,7 +37,7 @@ impl<'a> Requester<'a> {
     }
 
     /// How many entries without a value still lack an address.
-    fn blanks(&self) -> usize {
+    fn unfilled(&self) -> usize {
         let entries = self.request.addresses.iter().filter(|it| it.is_none()).count();
         entries.saturating_sub(self.has.addresses.keys().filter(|ip| !self.asked_for(**ip)).count())
     }
@@ -50,7 +50,7 @@ impl<'a> Requester<'a> {
         if self.request.addresses.is_empty() {
             return self.count(Family::of(ip)) == 0;
         }
-        self.asked_for(ip) || self.blanks() > 0
+        self.asked_for(ip) || self.unfilled() > 0
     }
 
     fn take(
@@ -80,9 +80,9 @@ impl<'a> Requester<'a> {
                 AddressMode::Borrowed => mode,
                 AddressMode::Announced | AddressMode::Routed => pools.mode(ip).unwrap_or(mode),
             };
-            let is_drawn =
+            let is_automatic =
                 self.request.active && mode == AddressMode::Announced && !self.asked_for(ip);
-            if is_drawn && pools.conflicts.get(&ip).is_some_and(|it| !it.has_served) {
+            if is_automatic && pools.conflicts.get(&ip).is_some_and(|it| !it.has_served) {
                 self.conflicting.push(ip);
             } else if !self.request.active || self.wants(ip) {
                 // The later passes ask again or find another, and report the failure if need be.
@@ -103,7 +103,7 @@ impl<'a> Requester<'a> {
             self.has.borrows = must || offered.iter().any(|ip| allocations.can_serve(*ip));
             return;
         }
-        self.has.is_offered_a_node = offered.iter().any(|ip| !allocations.can_serve(*ip));
+        self.has.has_unusable_offer = offered.iter().any(|ip| !allocations.can_serve(*ip));
         let outcome = self.take_offers(allocations);
         self.has.borrows = must || !self.has.addresses.is_empty();
         if self.has.borrows {
@@ -142,7 +142,7 @@ impl<'a> Requester<'a> {
             Some(&ip) => {
                 Err(unusable(ip, "is not the address that the LoadBalancer provider gave"))
             }
-            None if self.blanks() > 0 => {
+            None if self.unfilled() > 0 => {
                 Err(Error::NotAssigned("The LoadBalancer provider gave too few addresses".into()))
             }
             None => Ok(()),
@@ -161,30 +161,32 @@ impl<'a> Requester<'a> {
     /// entry without a value gets one of the family that the owner has fewer of.
     pub(super) fn fill(&mut self, pools: &mut Pools<'_>, allocations: &mut Allocations<'a>) {
         if self.request.addresses.is_empty() && self.has.addresses.is_empty() {
-            let drawn = pools.draw(None, self.id, self.request, allocations);
-            self.accept(drawn, allocations);
+            let allocated = pools.allocate(None, self.id, self.request, allocations);
+            self.accept(allocated, allocations);
         }
         for ip in std::mem::take(&mut self.conflicting) {
             if self.wants(ip) {
-                let drawn = pools.draw(Some(Family::of(ip)), self.id, self.request, allocations);
-                self.accept(drawn, allocations);
+                let allocated =
+                    pools.allocate(Some(Family::of(ip)), self.id, self.request, allocations);
+                self.accept(allocated, allocations);
             }
         }
-        for _ in 0..self.blanks() {
+        for _ in 0..self.unfilled() {
             let mut families = Family::BOTH;
             families.sort_by_key(|family| self.count(*family));
-            let mut draw = |family| pools.draw(Some(family), self.id, self.request, allocations);
-            let drawn = draw(families[0]).or_else(|_| draw(families[1]));
-            self.accept(drawn, allocations);
+            let mut allocate =
+                |family| pools.allocate(Some(family), self.id, self.request, allocations);
+            let allocated = allocate(families[0]).or_else(|_| allocate(families[1]));
+            self.accept(allocated, allocations);
         }
     }
 
     fn accept(
         &mut self,
-        drawn: Result<Vec<(IpAddr, AddressMode)>, Error>,
+        allocated: Result<Vec<(IpAddr, AddressMode)>, Error>,
         allocations: &mut Allocations<'a>,
     ) {
-        let outcome = drawn.and_then(|addresses| {
+        let outcome = allocated.and_then(|addresses| {
             addresses.into_iter().try_for_each(|(ip, mode)| self.take(ip, mode, allocations))
         });
         self.note(outcome);

@@ -9,12 +9,12 @@ mod weights;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     net::IpAddr,
     sync::Arc,
 };
 
 use blixt_proto::model::{Origin, Policy, Protocol};
+use derive_more::Display;
 
 use crate::store::{Id, Seniority, View};
 
@@ -53,18 +53,13 @@ impl AddressRequest {
 }
 
 /// A port of an address or a Service.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{protocol} port {number}")]
 pub struct Port {
     /// Its number.
     pub number: u16,
     /// Its protocol.
     pub protocol: Protocol,
-}
-
-impl fmt::Display for Port {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} port {}", self.protocol, self.number)
-    }
 }
 
 /// A listener that lacks only its address and its endpoints.

@@ -69,7 +69,7 @@ impl State {
         }
     }
 
-    /// Takes what the agents report now. The next [`settle`](crate::Engine::settle) acts on it.
+    /// Takes what the agents report now. The next [`recompute`](crate::Engine::recompute) acts on it.
     pub fn set_faults(&mut self, faults: LinkFaults) {
         let is_announced =
             |ip: &IpAddr| self.announcements.get(ip).is_some_and(|it| it.by.node().is_some());

@@ -1,9 +1,8 @@
 //! How much of a listener fits in what an agent can hold, such that whoever crosses a limit is the
 //! one to suffer.
 
-use std::fmt;
-
 use blixt_proto::{limits, model::Listener, v1::Capability};
+use derive_more::Display;
 
 use crate::store::Kind;
 
@@ -20,10 +19,12 @@ const OWNER_SHARE: usize = 4;
 const RESERVE_SHARE: usize = 16;
 
 /// The listeners that a limit applies to together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 pub(crate) enum Scope {
     /// Those of one object, of this kind.
+    #[display("the {_0}")]
     Owner(Kind),
+    #[display("the cluster")]
     Cluster,
 }
 
@@ -50,15 +51,6 @@ impl Scope {
         ];
         let (_, limit, unit) = checks.into_iter().find(|(used, limit, _)| used > limit)?;
         Some(Shortfall::Unserved { scope: self, limit, unit })
-    }
-}
-
-impl fmt::Display for Scope {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Owner(kind) => write!(f, "the {kind}"),
-            Self::Cluster => f.write_str("the cluster"),
-        }
     }
 }
 

@@ -95,6 +95,7 @@ impl State {
         listeners.retain(|frontend, new| self.config.listeners.get(frontend) != new.as_ref());
         self.publish(Delta { listeners, ..Delta::default() });
         self.changes.owners.extend(owners);
+        self.has_published = true;
     }
 
     /// The port, on each of the owner's addresses.
@@ -124,7 +125,12 @@ impl State {
 
         let wanted = row.listener.resolve(&self.store, frontend);
         let published = self.config.listeners.get(&frontend).map(Arc::as_ref);
-        let (readable, held_back) = hold_back(wanted, published, &table.missing);
+        // A new leader cannot tell what is in use already, and must withdraw none of that.
+        let (readable, held_back) = if self.has_published {
+            hold_back(wanted, published, &table.missing)
+        } else {
+            (Some(wanted), None)
+        };
         let fitted = readable.map(|it| fit(it, row.usage, before.as_ref(), scopes));
         let (listener, shortfall) = fitted.unwrap_or_default();
         let shortfall = held_back.or(shortfall);

@@ -53,6 +53,8 @@ pub struct State {
     conflicts: Conflicts,
     listeners: ListenerTable,
     config: Config,
+    /// Until then the agents have an earlier leader's configuration, which is not known here.
+    pub(crate) has_published: bool,
     pub(crate) changes: Changes,
 }
 

@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
+use derive_more::Display;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::ObjectMeta;
 use serde::Serialize;
@@ -9,7 +10,8 @@ use serde::Serialize;
 use super::Kind;
 
 /// The cluster that Blixt runs in, or one that is registered with it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{}", _0.as_deref().unwrap_or("local"))]
 pub struct ClusterName(Option<Arc<str>>);
 
 impl ClusterName {
@@ -29,12 +31,6 @@ impl ClusterName {
     /// The name that it was made from.
     pub fn as_str(&self) -> &str {
         self.0.as_deref().unwrap_or_default()
-    }
-}
-
-impl fmt::Display for ClusterName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.0.as_deref().unwrap_or("local"))
     }
 }
 

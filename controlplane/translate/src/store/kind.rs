@@ -1,7 +1,8 @@
 //! Kinds of object. Each is declared once, by whoever reads it.
 
-use std::{cmp::Ordering, fmt, ops::Deref, ptr};
+use std::{cmp::Ordering, ptr};
 
+use derive_more::{Deref, Display};
 use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
@@ -9,7 +10,10 @@ use serde_json::Value;
 use super::{ClusterName, Content, Id, Object};
 
 /// A kind of object that can be stored.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Display, derive_more::Debug, Deref)]
+#[deref(forward)]
+#[debug("{self}")]
+#[display("{}", _0.name)]
 pub struct Kind(pub &'static KindInfo);
 
 /// What there is to know about a [`Kind`].
@@ -69,14 +73,6 @@ impl Kind {
     }
 }
 
-impl Deref for Kind {
-    type Target = KindInfo;
-
-    fn deref(&self) -> &KindInfo {
-        self.0
-    }
-}
-
 impl Ord for Kind {
     fn cmp(&self, other: &Self) -> Ordering {
         if ptr::eq(self.0, other.0) {
@@ -99,18 +95,6 @@ impl PartialEq for Kind {
 }
 
 impl Eq for Kind {}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name)
-    }
-}
-
-impl fmt::Debug for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name)
-    }
-}
 
 impl Serialize for Kind {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -5,8 +5,9 @@ mod kind;
 mod object;
 mod view;
 
-use std::{collections::BTreeMap, ops::Deref};
+use std::collections::BTreeMap;
 
+use derive_more::Deref;
 use jiff::Timestamp;
 
 pub use self::{
@@ -22,21 +23,15 @@ use crate::collections::Index;
 pub(crate) type Seniority = (Timestamp, String);
 
 /// An object whose content is known to be a `T`.
+#[derive(Deref)]
 pub struct Ref<'a, T> {
     /// Its name.
     pub id: &'a Id,
     /// Its metadata.
     pub meta: &'a Meta,
     /// Its content.
+    #[deref(forward)]
     pub content: &'a T,
-}
-
-impl<T> Deref for Ref<'_, T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        self.content
-    }
 }
 
 impl<'a, T: Content> Ref<'a, T> {
@@ -88,6 +83,10 @@ impl Store {
     /// One object.
     pub fn get<T: Content>(&self, id: &Id) -> Option<Ref<'_, T>> {
         self.objects.get_key_value(id).and_then(|(id, object)| Ref::new((id, object)))
+    }
+
+    pub(crate) fn all_ids(&self) -> impl Iterator<Item = &Id> {
+        self.objects.keys()
     }
 
     /// The names of a kind's objects, in all clusters.

@@ -91,7 +91,7 @@ impl ProviderService {
             })
             .collect::<Vec<_>>();
         let is_useless = assignment.addresses.is_empty()
-            && (assignment.is_offered_a_node || self.has_placeholder);
+            && (assignment.has_unusable_offer || self.has_placeholder);
         let ports = if is_useless { vec![placeholder_port(gateway)] } else { ports };
         let mut spec = json!({ "type": "LoadBalancer", "allocateLoadBalancerNodePorts": false, "ports": ports });
         if let Some(&ip) = request.addresses.iter().flatten().next() {

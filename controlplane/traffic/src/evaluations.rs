@@ -17,7 +17,7 @@ use kube::api::ObjectMeta;
 
 /// What the engine makes of one version of an object, and how far the agents have got with that.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Snapshot<T> {
+pub(crate) struct Evaluation<T> {
     meta: Meta,
     pub(crate) value: T,
     /// The generation of the configuration that holds its last change.
@@ -29,14 +29,14 @@ pub(crate) struct Snapshot<T> {
     is_provisional: bool,
 }
 
-/// The latest snapshot of each object of a kind, for its controller.
+/// The latest evaluation of each object of a kind, for its controller.
 #[derive(Clone)]
-pub(crate) struct Snapshots<T> {
-    latest: Arc<Mutex<BTreeMap<Key, Snapshot<T>>>>,
+pub(crate) struct Evaluations<T> {
+    latest: Arc<Mutex<BTreeMap<Key, Evaluation<T>>>>,
     triggers: UnboundedSender<Key>,
 }
 
-impl<T: Clone + PartialEq> Snapshots<T> {
+impl<T: Clone + PartialEq> Evaluations<T> {
     /// Also returns the objects to reconcile.
     pub(crate) fn new() -> (Self, UnboundedReceiver<Key>) {
         let (triggers, receiver) = mpsc::unbounded();
@@ -45,7 +45,7 @@ impl<T: Clone + PartialEq> Snapshots<T> {
 
     /// `None` while the engine has another version of the object. Whichever side is behind brings
     /// another reconcile.
-    pub(crate) fn get(&self, object: &ObjectMeta) -> Option<Snapshot<T>> {
+    pub(crate) fn get(&self, object: &ObjectMeta) -> Option<Evaluation<T>> {
         let latest = lock(&self.latest);
         latest
             .get(&Key::of(object))
@@ -53,18 +53,18 @@ impl<T: Clone + PartialEq> Snapshots<T> {
             .cloned()
     }
 
-    /// The snapshot of an object that is being deleted, once the agents have dropped it or have had
+    /// The evaluation of an object that is being deleted, once the agents have dropped it or have had
     /// their time to. Until then, when to ask again.
-    pub(crate) fn released(&self, object: &ObjectMeta) -> Result<Snapshot<T>, Action> {
-        let snapshot = self.get(object).ok_or_else(Action::await_change)?;
+    pub(crate) fn released(&self, object: &ObjectMeta) -> Result<Evaluation<T>, Action> {
+        let evaluation = self.get(object).ok_or_else(Action::await_change)?;
         let since = object.deletion_timestamp.as_ref().map_or(Timestamp::MIN, |it| it.0);
         match Duration::try_from(Timestamp::now().duration_until(since + GRACE)) {
-            Ok(left) if !snapshot.released => Err(Action::requeue(left)),
-            _ => Ok(snapshot),
+            Ok(left) if !evaluation.released => Err(Action::requeue(left)),
+            _ => Ok(evaluation),
         }
     }
 
-    /// Has the object reconciled if its snapshot is new, or if the job is `forced`. Returns whether it
+    /// Has the object reconciled if its evaluation is new, or if the job is `forced`. Returns whether it
     /// waits for the agents, which it does only with their `progress`.
     pub(crate) fn set(&self, job: &Job<'_>, value: Option<T>, progress: Option<&Progress>) -> bool {
         let (key, mut latest) = (Key::new(&*job.id.namespace, &*job.id.name), lock(&self.latest));
@@ -77,7 +77,7 @@ impl<T: Clone + PartialEq> Snapshots<T> {
         let released = progress.is_none_or(|it| it.released >= generation);
         let is_provisional = is_pending && progress.is_some_and(|it| it.starting);
         let new =
-            Snapshot { meta: meta.clone(), value, generation, rollout, released, is_provisional };
+            Evaluation { meta: meta.clone(), value, generation, rollout, released, is_provisional };
         if job.forced || old.as_ref() != Some(&new) {
             self.triggers.unbounded_send(key.clone()).ok();
         }
@@ -86,7 +86,7 @@ impl<T: Clone + PartialEq> Snapshots<T> {
     }
 }
 
-/// One object to take a snapshot of.
+/// One object to take an evaluation of.
 pub(crate) struct Job<'a> {
     pub(crate) id: &'a Id,
     pub(crate) meta: Option<&'a Meta>,
