@@ -16,6 +16,7 @@ const SCHEMAS: &[&str] = &[
     "blixt/v1/handover.proto",
     "backends/backends.proto",
 ];
+const SKIP_IF_EMPTY: &str = r#"#[serde(skip_serializing_if = "String::is_empty")]"#;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=blixt");
@@ -25,6 +26,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
     tonic_prost_build::configure()
         .enum_attribute(".blixt.v1.Capability", "#[derive(derive_more::Display)]")
+        .message_attribute(".blixt.v1.Origin", "#[derive(serde::Serialize)]")
+        .field_attribute(".blixt.v1.Origin.route", SKIP_IF_EMPTY)
         .compile_fds(descriptors.clone())?;
     generate_packed(descriptors, &out.join("packed"))
 }

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use anyhow::{Context, Error, Result, anyhow, bail};
 use blixt_kube::{Backoff, retry};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::{Api, Client};
@@ -13,17 +14,6 @@ const LEASE_SECONDS: u64 = 10;
 const RENEW_SECONDS: u64 = 5;
 /// How long a question about the Lease may take when the process is about to end anyway.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// Why a replica cannot lead, or no longer does.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ElectionError {
-    /// The Lease was deleted, or makes no sense.
-    #[error("cannot use the Lease")]
-    Lease(#[from] LeaseManagerError),
-    /// Another replica leads now.
-    #[error("another replica has become the leader")]
-    Deposed,
-}
 
 /// A replica's part in the election.
 pub(crate) struct Election {
@@ -77,7 +67,7 @@ impl Election {
     }
 
     /// Waits for the Lease, and returns the term: how often it has changed hands.
-    pub(crate) async fn win(&self) -> Result<u64, ElectionError> {
+    pub(crate) async fn win(&self) -> Result<u64> {
         while !self.changed().await? {}
         let lease = retry("read the Lease", || self.leases.get_opt(self.lease)).await;
         let transitions = lease.and_then(|lease| lease.spec?.lease_transitions);
@@ -88,7 +78,7 @@ impl Election {
 
     /// Renews the Lease until it is lost. An outage of the API server deposes nobody, since nobody
     /// else can win meanwhile. A leader that is cut off alone hears of its successor from the agents.
-    pub(crate) async fn hold(&self) -> ElectionError {
+    pub(crate) async fn hold(&self) -> Error {
         let challenged = async {
             loop {
                 self.challenge.notified().await;
@@ -98,9 +88,10 @@ impl Election {
             }
         };
         tokio::select! {
-            changed = self.changed() => changed.err().unwrap_or(ElectionError::Deposed),
-            () = challenged => ElectionError::Deposed,
+            changed = self.changed() => if let Err(error) = changed { return error },
+            () = challenged => {}
         }
+        anyhow!("another replica has become the leader")
     }
 
     /// The Lease, if the API server says now that it is ours.
@@ -110,19 +101,19 @@ impl Election {
     }
 
     /// Waits until this replica starts or stops leading, and returns whether it leads.
-    async fn changed(&self) -> Result<bool, ElectionError> {
+    async fn changed(&self) -> Result<bool> {
         let mut backoff = Backoff::default();
         loop {
             match self.manager.changed().await {
                 Err(LeaseManagerError::KubeError(kube::Error::Api(status)))
                     if status.is_not_found() =>
                 {
-                    return Err(LeaseManagerError::NonexistentLease(self.lease.into()).into());
+                    bail!("the Lease {} was deleted", self.lease);
                 }
                 Err(LeaseManagerError::KubeError(error)) => {
                     tracing::warn!(%error, "cannot reach the Lease");
                 }
-                outcome => return Ok(outcome?),
+                outcome => return outcome.context("cannot use the Lease"),
             }
             backoff.wait().await;
         }

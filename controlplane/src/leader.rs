@@ -98,7 +98,7 @@ pub(crate) async fn run(
         }
     };
     tokio::select! {
-        lost = election.hold() => Err(lost.into()),
+        lost = election.hold() => Err(lost),
         failed = work => failed,
     }
 }

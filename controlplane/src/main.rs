@@ -106,7 +106,7 @@ async fn run() -> anyhow::Result<()> {
         };
         election.win().await?;
         tokio::select! {
-            lost = election.hold() => Err(lost.into()),
+            lost = election.hold() => Err(lost),
             never = blixt_functions::run(context, namespace, settings) => Ok(never),
         }
     };

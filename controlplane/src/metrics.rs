@@ -11,7 +11,7 @@ use prometheus_client::{
         gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
     },
-    registry::{Registry, Unit},
+    registry::{Metric, Registry, Unit},
 };
 
 use crate::agents::Agents;
@@ -36,15 +36,6 @@ pub(crate) struct Metrics {
 impl Metrics {
     /// Makes the metrics, and adds them to `registry`.
     pub(crate) fn register(registry: &mut Registry) -> Self {
-        fn add<M: prometheus_client::registry::Metric + Clone + Default>(
-            to: &mut Registry,
-            name: &str,
-            help: &str,
-        ) -> M {
-            let metric = M::default();
-            to.register(name, help, metric.clone());
-            metric
-        }
         let registry = registry.sub_registry_with_prefix("blixt_controlplane");
         let programming_duration = Histogram::new(exponential_buckets(0.000_5, 2.0, 16));
         registry.register_with_unit(
@@ -118,4 +109,10 @@ impl Metrics {
             }
         }
     }
+}
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
 }

@@ -20,7 +20,7 @@ pub struct Options {
     #[arg(long, env = "BLIXT_NODE_ADDRESS", value_delimiter = ',')]
     pub node_address: Vec<IpAddr>,
     /// Further uplinks: devices on which clients arrive and addresses are announced.
-    #[arg(long, short, env = "BLIXT_INTERFACE", value_delimiter = ',', alias = "iface")]
+    #[arg(long, short, env = "BLIXT_INTERFACE", value_delimiter = ',')]
     pub interface: Vec<String>,
     /// The folder with tls.crt, tls.key and ca.crt. Without it, the API is on the socket alone.
     #[arg(long, env = "BLIXT_TLS_DIR")]

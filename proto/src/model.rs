@@ -10,6 +10,8 @@ use derive_more::Display;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+pub use crate::v1::Origin;
+
 /// A transport protocol.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display,
@@ -56,18 +58,6 @@ impl Listener {
     pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
         self.groups.iter().flat_map(|group| &group.endpoints)
     }
-}
-
-/// The Kubernetes objects behind a listener, for people to read.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Origin {
-    /// The Gateway, as `namespace/name`.
-    pub gateway: String,
-    /// The listener's name in its Gateway or ListenerSet.
-    pub listener: String,
-    /// The route that gets the traffic, as `namespace/name`; empty while none is attached.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub route: String,
 }
 
 /// A share of a listener's new flows. A group without a ready endpoint refuses its share.

@@ -13,8 +13,8 @@ use ipnet::IpNet;
 use crate::{
     limits,
     model::{
-        Address, BackendGroup, Cluster, Delta, Endpoint, Forwarding, Frontend, Key, Listener,
-        Origin, Peer, Policy, Protocol, is_host_address,
+        Address, BackendGroup, Cluster, Delta, Endpoint, Forwarding, Frontend, Key, Listener, Peer,
+        Policy, Protocol, is_host_address,
     },
     v1,
 };
@@ -211,23 +211,11 @@ impl TryFrom<v1::Policy> for Policy {
     }
 }
 
-impl From<Origin> for v1::Origin {
-    fn from(Origin { gateway, listener, route }: Origin) -> Self {
-        Self { gateway, listener, route }
-    }
-}
-
-impl From<v1::Origin> for Origin {
-    fn from(v1::Origin { gateway, listener, route }: v1::Origin) -> Self {
-        Self { gateway, listener, route }
-    }
-}
-
 impl From<&Listener> for v1::Listener {
     fn from(listener: &Listener) -> Self {
         Self {
             frontend: Some(listener.frontend.into()),
-            origin: Some(listener.origin.clone().into()),
+            origin: Some(listener.origin.clone()),
             groups: listener.groups.iter().map(Into::into).collect(),
             policy: Some((&listener.policy).into()),
         }
@@ -248,7 +236,7 @@ impl TryFrom<v1::Listener> for Listener {
             Invalid::check_limit("endpoints", endpoints, limits::ENDPOINTS_PER_LISTENER)?;
             let listener = Self {
                 frontend,
-                origin: origin.unwrap_or_default().into(),
+                origin: origin.unwrap_or_default(),
                 groups: decode_all(groups)?,
                 policy: policy.unwrap_or_default().try_into()?,
             };

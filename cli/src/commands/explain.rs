@@ -60,9 +60,7 @@ pub(super) async fn run(args: Args, options: &Options, format: Format) -> Result
     if format == Format::Table {
         answers = fold_agreeing(answers);
     }
-    let mut list = List::new(format);
-    answers.iter().try_for_each(|answer| list.push(answer))?;
-    list.finish()?;
+    List::print(format, &answers)?;
     failures.check()
 }
 

@@ -37,6 +37,13 @@ impl<T: Record> List<T> {
         Self { format, count: 0, rows, serialized, records: PhantomData }
     }
 
+    /// Prints a list that is complete already.
+    pub(crate) fn print(format: Format, records: &[T]) -> Result<(), OutputError> {
+        let mut list = Self::new(format);
+        records.iter().try_for_each(|record| list.push(record))?;
+        list.finish()
+    }
+
     pub(crate) fn push(&mut self, record: &T) -> Result<(), OutputError> {
         let first = self.count == 0;
         match self.format {

@@ -17,23 +17,9 @@ mod split;
 mod status;
 mod topology;
 
-pub use condition::RolloutCondition;
-pub use config::{Forwarding, GatewayConfig, GatewayConfigSpec, SessionAffinity};
-pub use event::{Event, Reason, truncate_message};
-pub use pool::{AddressConflict, AddressPool, AddressPoolSpec, AddressPoolStatus};
-pub use quantity::Quantity;
-pub use routing::{
-    BackendRouting, BackendRoutingSpec, ForkedBackend, ForkedBackends, Lane, LaneForwarding,
-    LaneForwardings, RevisionForwarding, RoutingForwarding,
-};
-pub use routing_status::{
-    BackendRoutingStatus, BackendStatus, ForwardingStatus, Lanes, Readiness, RouteStatus, RouteSync,
-};
-pub use split::{SplitBackend, SplitMatch, TrafficSplit, TrafficSplitSpec};
-pub use status::{GenericCondition, GenericStatus, ReconcileState};
-pub use topology::{
-    BackendReference, Placed, RouteReference, TopologyEntry, TrafficTopology, TrafficTopologySpec,
-    TrafficTopologyStatus, TrafficType, WorkloadMatch, WorkloadName, WorkloadSelector,
+pub use self::{
+    condition::*, config::*, event::*, pool::*, quantity::*, routing::*, routing_status::*,
+    split::*, status::*, topology::*,
 };
 
 /// The most routes that a TrafficTopology or a BackendRouting may name.

@@ -54,15 +54,17 @@ pub(crate) enum Report {
     Closed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Liveness {
     /// It is connected, and has applied something on this stream.
     Live,
     /// It counts as if it were, until then.
     Grace(Instant),
+    #[default]
     Gone,
 }
 
+#[derive(Default)]
 struct Agent {
     liveness: Liveness,
     stream: Option<Stream>,
@@ -123,18 +125,8 @@ impl Agents {
 
     /// The node has an agent's pod.
     pub(crate) fn add(&mut self, node: &str, now: Instant) {
-        let new = Agent {
-            liveness: Liveness::Grace(now + GRACE),
-            stream: None,
-            links: Vec::new(),
-            announced: BTreeMap::new(),
-            faults: LinkFaults::default(),
-            missing_capabilities: BTreeSet::new(),
-            applied: 0,
-            rejection: None,
-            awaited: self.generation == 0,
-            has_pod: true,
-        };
+        let (liveness, awaited) = (Liveness::Grace(now + GRACE), self.generation == 0);
+        let new = Agent { liveness, awaited, ..Agent::default() };
         self.by_node.entry(node.to_owned()).or_insert(new).has_pod = true;
     }
 

@@ -26,14 +26,6 @@ use self::trust::{Files, Trust};
 /// How often the certificates' ages are checked.
 const INTERVAL: Duration = Duration::from_mins(10);
 
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    #[error("cannot read or write a Secret")]
-    Secret(#[from] kube::Error),
-    #[error(transparent)]
-    Trust(#[from] trust::Error),
-}
-
 /// What the control plane needs in order to configure agents.
 #[derive(Clone)]
 pub(crate) struct Credentials {
@@ -83,7 +75,7 @@ impl Certificates {
                     INTERVAL
                 }
                 Err(error) => {
-                    tracing::warn!(error = describe(&error), "cannot maintain the certificates");
+                    tracing::warn!(error = describe(&*error), "cannot maintain the certificates");
                     backoff.delay()
                 }
             };
@@ -94,7 +86,7 @@ impl Certificates {
     async fn ensure(
         &mut self,
         credentials: &watch::Sender<Option<Credentials>>,
-    ) -> Result<(), Failure> {
+    ) -> anyhow::Result<()> {
         let now = SystemTime::now();
         let found = self.api.get_opt(CA_SECRET).await?;
         let mut secret = found.clone().unwrap_or_else(|| blank(CA_SECRET));

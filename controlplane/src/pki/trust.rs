@@ -14,6 +14,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use anyhow::{Result, anyhow};
 use blixt_proto::model::Key;
 use k8s_openapi::ByteString;
 use rcgen::ExtendedKeyUsagePurpose::{self, ClientAuth};
@@ -32,14 +33,6 @@ const CLUSTER_KEY: &str = "cluster.key";
 /// The data of a Secret.
 pub(super) type Files = BTreeMap<String, ByteString>;
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Error {
-    #[error("cannot make a certificate")]
-    Certificate(#[from] rcgen::Error),
-    #[error("cannot make a key: {0}")]
-    Key(getrandom::Error),
-}
-
 pub(super) struct Trust {
     current: Authority,
     /// The authority that is being replaced, and the end of the overlap.
@@ -56,11 +49,7 @@ impl Trust {
     }
 
     /// Takes each part from the `stored` files, or else from those `remembered`, or else makes it.
-    pub(super) fn restore(
-        stored: &Files,
-        remembered: &Files,
-        now: SystemTime,
-    ) -> Result<Self, Error> {
+    pub(super) fn restore(stored: &Files, remembered: &Files, now: SystemTime) -> Result<Self> {
         let key = cluster_key(stored).or_else(|| cluster_key(remembered));
         let key = key.map_or_else(random_key, Ok)?;
         let (current, previous) =
@@ -82,7 +71,7 @@ impl Trust {
     }
 
     /// Brings in a new authority, unless the last overlap has yet to end. Returns whether it did.
-    pub(super) fn rotate(&mut self, now: SystemTime) -> Result<bool, Error> {
+    pub(super) fn rotate(&mut self, now: SystemTime) -> Result<bool> {
         if self.previous.is_some() {
             return Ok(false);
         }
@@ -98,7 +87,7 @@ impl Trust {
         name: &str,
         usage: ExtendedKeyUsagePurpose,
         now: SystemTime,
-    ) -> Result<Pair, Error> {
+    ) -> Result<Pair> {
         let signer = match &self.previous {
             Some((previous, _)) if usage == ClientAuth => previous,
             _ => &self.current,
@@ -160,9 +149,9 @@ fn cluster_key(files: &Files) -> Option<Key> {
     files.get(CLUSTER_KEY)?.0.as_slice().try_into().ok().map(Key)
 }
 
-fn random_key() -> Result<Key, Error> {
+fn random_key() -> Result<Key> {
     let mut key = Key::default();
-    getrandom::fill(&mut key.0).map_err(Error::Key)?;
+    getrandom::fill(&mut key.0).map_err(|error| anyhow!("cannot make a key: {error}"))?;
     Ok(key)
 }
 

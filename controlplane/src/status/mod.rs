@@ -132,7 +132,7 @@ impl Reconciler for Writer {
             match self.providers.write(Key::of(object.metadata()), write).await {
                 Ok(later) => again_at = again_at.into_iter().chain(later).min(),
                 Err(error) => {
-                    outcome = outcome.and(Err(cannot_write("LoadBalancer Service")(error)));
+                    outcome = outcome.and(Err(cannot_write("LoadBalancer Service")(&*error)));
                 }
             }
         }

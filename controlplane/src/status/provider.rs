@@ -2,8 +2,9 @@
 
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
+use anyhow::{Result, bail};
 use blixt_api::names::OWNED_BY_GATEWAY_LABEL;
-use blixt_kube::{Backoff, Context, Key, RequestError, lock, with_timeout};
+use blixt_kube::{Backoff, Context, Key, lock, with_timeout};
 use blixt_translate::{
     resources::kinds,
     status::{Manifests, ProviderService, ProviderWrite},
@@ -20,14 +21,6 @@ use tokio::time::Instant;
 pub(super) const SHORTEST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(16);
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Error {
-    #[error(transparent)]
-    Request(#[from] RequestError),
-    #[error("Service {0} is someone else's")]
-    Taken(Id),
-}
-
 pub(super) struct ProviderServices {
     context: Context,
     owner_kind: Kind,
@@ -41,11 +34,7 @@ impl ProviderServices {
     }
 
     /// Makes the write unless it is made already. Returns when to try again, if it has to wait.
-    pub(super) async fn write(
-        &self,
-        owner: Key,
-        write: ProviderWrite,
-    ) -> Result<Option<Instant>, Error> {
+    pub(super) async fn write(&self, owner: Key, write: ProviderWrite) -> Result<Option<Instant>> {
         if let Some(last) = lock(&self.last).get(&owner)
             && !last.admits(&write, Instant::now())
         {
@@ -70,7 +59,7 @@ impl ProviderServices {
         self.context.api(&kind.resource(), &service.namespace)
     }
 
-    async fn apply(&self, service: &ProviderService, manifests: &Manifests) -> Result<(), Error> {
+    async fn apply(&self, service: &ProviderService, manifests: &Manifests) -> Result<()> {
         let ProviderService { id, existing, .. } = service;
         let (services, slices) =
             (self.api(kinds::SERVICE, id), self.api(kinds::ENDPOINT_SLICE, id));
@@ -79,7 +68,7 @@ impl ProviderServices {
             && let Some(found) = with_timeout(services.get_metadata_opt(&id.name)).await?
             && !found.labels().contains_key(OWNED_BY_GATEWAY_LABEL)
         {
-            return Err(Error::Taken(id.clone()));
+            bail!("Service {id} is someone else's");
         }
         let params = PatchParams::apply(self.context.name).force();
         let applied =
@@ -95,10 +84,7 @@ impl ProviderServices {
         Ok(())
     }
 
-    async fn delete(
-        &self,
-        ProviderService { id, existing, .. }: &ProviderService,
-    ) -> Result<(), Error> {
+    async fn delete(&self, ProviderService { id, existing, .. }: &ProviderService) -> Result<()> {
         let only_ours = Preconditions { resource_version: existing.clone(), uid: None };
         let params = DeleteParams::default().preconditions(only_ours);
         match with_timeout(self.api(kinds::SERVICE, id).delete(&id.name, &params)).await {

@@ -328,3 +328,19 @@ fn a_service_that_is_edited_over_and_over_is_put_back_ever_more_slowly() {
     fixture.edit(&gateway(), |it| it["spec"]["listeners"][0]["port"] = json!(2));
     assert_eq!(count(fixture.run()), 1);
 }
+
+#[test]
+fn a_service_that_cannot_be_written_is_not_tried_at_every_trigger() {
+    let mut documents = Fixture::new().documents;
+    documents.retain(|id, _| id.kind != kinds::ADDRESS_POOL);
+    let mut fixture = Fixture::leading(&documents);
+    fixture.run();
+    let (write, now) =
+        (fixture.engine.desired(Query::offline(&gateway())).provider.unwrap(), fixture.now);
+
+    let failed = LastWrite::new(write.clone(), true, None, now);
+    assert!(!failed.admits(&write, now + SHORTEST_BACKOFF / 2));
+    assert!(failed.admits(&write, now + SHORTEST_BACKOFF * 2));
+    let done = LastWrite::new(write.clone(), false, Some(failed), now);
+    assert!(!done.admits(&write, now + Duration::from_hours(1)));
+}

@@ -15,8 +15,8 @@
 
 #![forbid(unsafe_code)]
 
-mod collections;
 mod engine;
+mod index;
 mod ipam;
 pub mod ir;
 pub mod offline;

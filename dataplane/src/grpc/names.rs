@@ -37,7 +37,7 @@ impl Names {
     }
 
     pub(super) fn origin(&self) -> Option<v1::Origin> {
-        self.model.as_ref().map(|model| model.origin.clone().into())
+        self.model.as_ref().map(|model| model.origin.clone())
     }
 
     /// The name of the group that owns a point.

@@ -23,8 +23,7 @@ pub(super) async fn run(options: &Options, format: Format) -> Result<()> {
     };
     // The worst come last, where they stay on the screen.
     findings.sort_by_key(|finding| finding.result);
-    let mut list = List::new(format);
-    let printed = findings.iter().try_for_each(|it| list.push(it)).and_then(|()| list.finish());
+    let printed = List::print(format, &findings);
     let failed = findings.iter().filter(|finding| finding.result == Outcome::Failed).count();
     ensure!(failed == 0, "{failed} of {} checks failed", findings.len());
     Ok(printed?)

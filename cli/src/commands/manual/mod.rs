@@ -94,16 +94,13 @@ async fn change(
         Ok(())
     });
     let failures = results.await?;
-    let print = || {
-        let mut list = List::new(format);
-        for node in &nodes {
-            for frontend in frontends {
-                list.push(&Change { node, frontend: Some(frontend.clone()).into(), result })?;
-            }
-        }
-        list.finish()
-    };
-    let printed = if nodes.is_empty() && format == Format::Table { Ok(()) } else { print() };
+    let mut changes = Vec::new();
+    for node in &nodes {
+        let change = |it: &v1::Frontend| Change { node, frontend: Some(it.clone()).into(), result };
+        changes.extend(frontends.iter().map(change));
+    }
+    let is_silent = nodes.is_empty() && format == Format::Table;
+    let printed = if is_silent { Ok(()) } else { List::print(format, &changes) };
     failures.check()?;
     Ok(printed?)
 }

@@ -13,7 +13,7 @@ use blixt_proto::model::Delta;
 use serde_json::json;
 
 use crate::{
-    collections::Index,
+    index::Index,
     ipam::Assignment,
     ir::Rewrite,
     resources::{Node, Parameters, Pool, kinds},

@@ -1,9 +1,10 @@
 //! Services.
 
-use std::{fmt, net::IpAddr};
+use std::net::IpAddr;
 
 use blixt_api::names::OWNED_BY_GATEWAY_LABEL;
 use blixt_proto::model::Protocol;
+use derive_more::Display;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,8 +13,9 @@ use super::{addresses, kinds, label};
 use crate::store::{Content, Id, Labels, Malformed, spec};
 
 /// The protocol of a port in a Service or an EndpointSlice.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Display)]
 #[serde(rename_all = "UPPERCASE")]
+#[display(rename_all = "UPPERCASE")]
 #[allow(missing_docs, reason = "the names are Kubernetes'")]
 pub enum PortProtocol {
     #[default]
@@ -29,8 +31,9 @@ impl PartialEq<Protocol> for PortProtocol {
 }
 
 /// A port of a Service or an EndpointSlice. The name ties the two together.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Display)]
 #[serde(rename_all = "camelCase")]
+#[display("{protocol} port {}", port.unwrap_or_default())]
 pub struct NamedPort {
     /// Its name, which is empty for the only port.
     #[serde(default)]
@@ -41,13 +44,6 @@ pub struct NamedPort {
     /// Its number.
     pub port: Option<u16>,
     pub(crate) app_protocol: Option<String>,
-}
-
-impl fmt::Display for NamedPort {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let protocol = format!("{:?}", self.protocol).to_uppercase();
-        write!(f, "{protocol} port {}", self.port.unwrap_or_default())
-    }
 }
 
 /// A Service.

@@ -20,7 +20,7 @@ use super::{
     limits::{Scope, Shortfall, Usage, fit},
 };
 use crate::{
-    collections::Index,
+    index::Index,
     ir::{self, Port},
     store::Id,
 };

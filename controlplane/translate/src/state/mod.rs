@@ -18,7 +18,7 @@ pub(crate) use self::limits::Shortfall;
 use self::{announcers::Announcement, listeners::ListenerTable};
 pub use crate::ipam::PoolUsage;
 use crate::{
-    collections::Index,
+    index::Index,
     ipam::{self, Assignment, Assignments, Conflicts},
     ir::LoadBalancer,
     resources::{AddressMode, Pool},

@@ -17,7 +17,7 @@ pub use self::{
     view::View,
 };
 pub(crate) use self::{object::read, view::Lookup};
-use crate::collections::Index;
+use crate::index::Index;
 
 /// The order of precedence among objects: the oldest first, then by `namespace/name`.
 pub(crate) type Seniority = (Timestamp, String);

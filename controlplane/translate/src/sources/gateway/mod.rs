@@ -20,7 +20,7 @@ use std::{
 use self::plan::Plan;
 use super::Source;
 use crate::{
-    collections::Index,
+    index::Index,
     ir::{LoadBalancer, Port, Rewrite},
     resources::{AddressMode, Gateway, ListenerSet, kinds},
     state::State,

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 use blixt_api::{Reason, names::CONTROLLER_NAME};
 use blixt_proto::model::Origin;
 use gateway_api::{gatewayclasses::GatewayClassSpec, gateways::GatewaySpec};
+use litemap::LiteMap;
 
 use super::{
     class, listener_sets,
@@ -14,7 +15,6 @@ use super::{
     status::{Condition, ConditionType::Accepted},
 };
 use crate::{
-    collections::FlatMap,
     ir::{self, AddressRequest, LoadBalancer, Port, Rewrite},
     resources::{Gateway, Parameters},
     status::ProviderService,
@@ -22,12 +22,13 @@ use crate::{
 };
 
 /// What the statuses of a Gateway, its sets and its routes say, but for addresses and agents.
+/// Its maps mostly hold one entry, for which a `BTreeMap` would take the room of eleven.
 #[derive(Debug, PartialEq)]
 pub(super) struct Plan {
     /// The Gateway itself, and each ListenerSet that names it.
-    pub(super) parents: FlatMap<Id, ParentPlan>,
+    pub(super) parents: LiteMap<Id, ParentPlan>,
     /// How each route that names one of those parents fares.
-    pub(super) routes: FlatMap<Id, Box<[Attachment]>>,
+    pub(super) routes: LiteMap<Id, Box<[Attachment]>>,
     /// The Service to ask for an address through, should the Gateway have to borrow one.
     pub(super) provider: ProviderService,
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use blixt_api::{Event, Reason, names::CONTROLLER_NAME};
 use blixt_proto::{limits, model::Protocol};
+use litemap::LiteMap;
 
 use super::{
     backends,
@@ -11,7 +12,6 @@ use super::{
     status::{Condition, ConditionType::Accepted, ParentStatus},
 };
 use crate::{
-    collections::FlatMap,
     ir::Rewrite,
     resources::{ParentRef, Route, kinds},
     store::{Id, View},
@@ -30,7 +30,7 @@ pub(super) fn attach<'a>(
     view: &View<'a>,
     rewrite: Rewrite,
     parents: &mut [Parent<'a>],
-) -> FlatMap<Id, Box<[Attachment]>> {
+) -> LiteMap<Id, Box<[Attachment]>> {
     let mut attachments = BTreeMap::new();
     for parent in parents {
         for (kind, protocol) in
