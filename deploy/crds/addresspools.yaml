@@ -61,7 +61,7 @@ spec:
                 nullable: true
                 type: integer
               namespaceSelector:
-                description: The namespaces whose Gateways may draw from the pool. All may by default.
+                description: The namespaces whose Gateways may use the pool. All may by default.
                 nullable: true
                 properties:
                   matchExpressions:

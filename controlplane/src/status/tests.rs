@@ -3,7 +3,12 @@ use std::{collections::BTreeSet, mem, time::Duration};
 use blixt_api::names::{
     CONTROLLER_NAME, DATAPLANE_FINALIZER, GATEWAY_EXISTS_FINALIZER, OWNED_BY_GATEWAY_LABEL,
 };
-use blixt_translate::{resources::kinds, state::Announcer, status::GRACE, store::ClusterName};
+use blixt_translate::{
+    resources::kinds,
+    state::Announcer,
+    status::{GRACE, Query},
+    store::ClusterName,
+};
 use kube::api::ObjectMeta;
 use serde_json::json;
 
