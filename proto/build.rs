@@ -16,6 +16,8 @@ const SCHEMAS: &[&str] = &[
     "blixt/v1/handover.proto",
     "backends/backends.proto",
 ];
+/// The messages that `blixtctl` prints as they are.
+const PRINTED: [&str; 4] = ["Origin", "Table", "Traffic", "XdpState"];
 const SKIP_IF_EMPTY: &str = r#"#[serde(skip_serializing_if = "String::is_empty")]"#;
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -24,11 +26,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = protox::compile(SCHEMAS, ["."])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
-    tonic_prost_build::configure()
-        .enum_attribute(".blixt.v1.Capability", "#[derive(derive_more::Display)]")
-        .message_attribute(".blixt.v1.Origin", "#[derive(serde::Serialize)]")
-        .field_attribute(".blixt.v1.Origin.route", SKIP_IF_EMPTY)
-        .compile_fds(descriptors.clone())?;
+    let mut builder = tonic_prost_build::configure()
+        .enum_attribute(".blixt.v1.Capability", "#[derive(derive_more::Display)]");
+    for name in PRINTED {
+        builder = builder.message_attribute(name, "#[derive(serde::Serialize)]");
+    }
+    for field in ["Origin.gateway", "Origin.listener", "Origin.route", "XdpState.error"] {
+        builder = builder.field_attribute(field, SKIP_IF_EMPTY);
+    }
+    builder.compile_fds(descriptors.clone())?;
     generate_packed(descriptors, &out.join("packed"))
 }
 

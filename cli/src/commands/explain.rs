@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{
     filter,
     flows::Flow,
-    records::{self, Backend, Frontend, Origin},
+    records::{self, Backend, Frontend},
 };
 use crate::{
     connect::{Agents, Options},
@@ -91,7 +91,7 @@ struct Explanation {
     #[serde(skip_serializing_if = "String::is_empty")]
     fallback: String,
     #[serde(flatten)]
-    origin: Origin,
+    origin: v1::Origin,
     manual: bool,
     #[serde(skip_serializing_if = "String::is_empty")]
     owner: String,
@@ -115,7 +115,7 @@ impl Explanation {
             detail: answer.detail,
             forwarding: answer.forwarding,
             fallback: answer.fallback,
-            origin: answer.origin.into(),
+            origin: answer.origin.unwrap_or_default(),
             manual: answer.manual,
             owner: answer.owner,
             group: answer.group,

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     filter::FlowFilter,
-    records::{Endpoint, Frontend, Origin, Traffic},
+    records::{Endpoint, Frontend, cell},
 };
 use crate::{
     connect::{Agents, Options},
@@ -42,14 +42,14 @@ pub(super) struct Flow {
     #[serde(flatten)]
     frontend: Frontend,
     #[serde(flatten)]
-    origin: Origin,
+    origin: v1::Origin,
     backend: Endpoint,
     forwarding: String,
     source: String,
     state: String,
     idle_seconds: u32,
-    from_client: Traffic,
-    from_backend: Traffic,
+    from_client: v1::Traffic,
+    from_backend: v1::Traffic,
 }
 
 impl Flow {
@@ -58,14 +58,14 @@ impl Flow {
             node: node.into(),
             client: flow.client,
             frontend: flow.frontend.into(),
-            origin: flow.origin.into(),
+            origin: flow.origin.unwrap_or_default(),
             backend: flow.backend.unwrap_or_default().into(),
             forwarding: flow.forwarding,
             source: flow.source,
             state: flow.state,
             idle_seconds: flow.idle_seconds,
-            from_client: flow.from_client.into(),
-            from_backend: flow.from_backend.into(),
+            from_client: flow.from_client.unwrap_or_default(),
+            from_backend: flow.from_backend.unwrap_or_default(),
         }
     }
 
@@ -74,8 +74,8 @@ impl Flow {
         let (state, idle) = (&self.state, text::seconds(self.idle_seconds));
         format!(
             "{state}, idle {idle}, in {}, out {}",
-            self.from_client.cell(),
-            self.from_backend.cell()
+            cell(self.from_client),
+            cell(self.from_backend)
         )
     }
 }
@@ -98,8 +98,8 @@ impl Record for Flow {
             &self.backend.pod,
             &self.state,
             &text::seconds(self.idle_seconds),
-            &self.from_client.cell(),
-            &self.from_backend.cell(),
+            &cell(self.from_client),
+            &cell(self.from_backend),
             &self.forwarding,
         ]);
     }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     filter::ListenerFilter,
-    records::{Backend, Frontend, Origin, Traffic},
+    records::{Backend, Frontend, cell},
 };
 use crate::{
     connect::{Agents, Options},
@@ -61,7 +61,7 @@ struct Listener {
     #[serde(flatten)]
     frontend: Frontend,
     #[serde(flatten)]
-    origin: Origin,
+    origin: v1::Origin,
     manual: bool,
     forwarding: &'static str,
     session_affinity: &'static str,
@@ -72,8 +72,8 @@ struct Listener {
     refused_share: f64,
     flows_active: u64,
     flows_opened: u64,
-    from_clients: Traffic,
-    from_backends: Traffic,
+    from_clients: v1::Traffic,
+    from_backends: v1::Traffic,
 }
 
 impl Listener {
@@ -82,7 +82,7 @@ impl Listener {
         Self {
             node: node.into(),
             frontend: state.frontend.into(),
-            origin: state.origin.into(),
+            origin: state.origin.unwrap_or_default(),
             manual: state.manual,
             forwarding: match policy.forwarding() {
                 v1::Forwarding::Nat => "Nat",
@@ -95,8 +95,8 @@ impl Listener {
             refused_share: state.refused_share,
             flows_active: state.flows_active,
             flows_opened: state.flows_opened,
-            from_clients: state.from_clients.into(),
-            from_backends: state.from_backends.into(),
+            from_clients: state.from_clients.unwrap_or_default(),
+            from_backends: state.from_backends.unwrap_or_default(),
         }
     }
 }
@@ -120,8 +120,8 @@ impl Record for Listener {
             &text::percent(self.refused_share),
             &self.flows_active.to_string(),
             &self.flows_opened.to_string(),
-            &self.from_clients.cell(),
-            &self.from_backends.cell(),
+            &cell(self.from_clients),
+            &cell(self.from_backends),
             self.forwarding,
         ]);
     }

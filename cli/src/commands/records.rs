@@ -1,7 +1,6 @@
 //! The parts that several commands' results share.
 //!
-//! Scripts rely on these field names, so they are spelled out here and not derived from the
-//! agent's messages. A name that is unknown is left out; a counter never is.
+//! Scripts rely on these field names. A name that is unknown is left out; a counter never is.
 
 use std::fmt;
 
@@ -28,24 +27,6 @@ impl From<Option<v1::Frontend>> for Frontend {
             v1::Protocol::Unspecified => "",
         };
         Self { protocol, address: frontend.address }
-    }
-}
-
-/// The Kubernetes objects behind a listener.
-#[derive(Debug, Serialize)]
-pub(super) struct Origin {
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub(super) gateway: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub(super) listener: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub(super) route: String,
-}
-
-impl From<Option<v1::Origin>> for Origin {
-    fn from(origin: Option<v1::Origin>) -> Self {
-        let v1::Origin { gateway, listener, route } = origin.unwrap_or_default();
-        Self { gateway, listener, route }
     }
 }
 
@@ -122,25 +103,9 @@ impl fmt::Display for Peer {
     }
 }
 
-/// Counters for one direction.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub(super) struct Traffic {
-    packets: u64,
-    bytes: u64,
-}
-
-impl From<Option<v1::Traffic>> for Traffic {
-    fn from(traffic: Option<v1::Traffic>) -> Self {
-        let v1::Traffic { packets, bytes } = traffic.unwrap_or_default();
-        Self { packets, bytes }
-    }
-}
-
-impl Traffic {
-    /// `PACKETS/BYTES`
-    pub(super) fn cell(self) -> String {
-        format!("{}/{}", self.packets, text::bytes(self.bytes))
-    }
+/// `PACKETS/BYTES`
+pub(super) fn cell(traffic: v1::Traffic) -> String {
+    format!("{}/{}", traffic.packets, text::bytes(traffic.bytes))
 }
 
 /// What happens to a packet.

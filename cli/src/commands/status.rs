@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use blixt_proto::v1;
+use blixt_proto::v1::{self, Table, XdpState};
 use serde::Serialize;
 
 use super::records::Peer;
@@ -36,7 +36,7 @@ struct Status {
     links: Vec<String>,
     attachments: Vec<Attachment>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    xdp: Vec<Xdp>,
+    xdp: Vec<XdpState>,
     tables: Vec<Table>,
     peers: Vec<Peer>,
     addresses: Vec<Address>,
@@ -48,20 +48,6 @@ struct Attachment {
     device: String,
     role: String,
     mechanism: String,
-}
-
-#[derive(Serialize)]
-struct Xdp {
-    device: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    error: String,
-}
-
-#[derive(Serialize)]
-struct Table {
-    name: String,
-    used: u64,
-    capacity: u64,
 }
 
 #[derive(Serialize)]
@@ -80,8 +66,6 @@ impl From<v1::Status> for Status {
     fn from(status: v1::Status) -> Self {
         let attachment =
             |v1::Attachment { device, role, mechanism, .. }| Attachment { device, role, mechanism };
-        let xdp = |v1::XdpState { device, error }| Xdp { device, error };
-        let table = |v1::Table { name, used, capacity }| Table { name, used, capacity };
         let address = |v1::AddressState { address, announced_on, owner, .. }| {
             let v1::Address { ip, borrowed, announce } = address.unwrap_or_default();
             Address { ip, borrowed, announce, owner, announced_on }
@@ -97,8 +81,8 @@ impl From<v1::Status> for Status {
             rejection: status.rejection,
             links: status.links,
             attachments: status.attachments.into_iter().map(attachment).collect(),
-            xdp: status.xdp.into_iter().map(xdp).collect(),
-            tables: status.tables.into_iter().map(table).collect(),
+            xdp: status.xdp,
+            tables: status.tables,
             peers: status.peers.into_iter().map(Into::into).collect(),
             addresses: status.addresses.into_iter().map(address).collect(),
             drops: status.drops.into_iter().collect(),
@@ -120,7 +104,7 @@ impl Record for Status {
 
         let attachment = |it: &Attachment| format!("{} ({}, {})", it.device, it.role, it.mechanism);
         rows.fields("Attachments", self.attachments.iter().map(attachment));
-        let xdp = |Xdp { device, error }: &Xdp| match error.as_str() {
+        let xdp = |XdpState { device, error }: &XdpState| match error.as_str() {
             "" => format!("on {device}"),
             why => format!("not on {device}: {why}"),
         };

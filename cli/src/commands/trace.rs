@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use super::{
     filter::FlowFilter,
-    records::{self, Endpoint, Frontend, Origin},
+    records::{self, Endpoint, Frontend},
 };
 use crate::{
     connect::{Agent, Agents, Failures, Options},
@@ -90,7 +90,7 @@ struct Event {
     #[serde(flatten)]
     frontend: Frontend,
     #[serde(flatten)]
-    origin: Origin,
+    origin: v1::Origin,
     #[serde(skip_serializing_if = "Option::is_none")]
     backend: Option<Endpoint>,
     skipped: u64,
@@ -106,7 +106,7 @@ impl Event {
             reason: event.reason,
             client: event.client,
             frontend: event.frontend.into(),
-            origin: event.origin.into(),
+            origin: event.origin.unwrap_or_default(),
             backend: event.backend.map(Into::into),
             skipped: event.skipped,
         }

@@ -12,25 +12,18 @@ use serde_json::Value;
 
 use super::Options;
 
-/// One of Blixt's two workloads.
-#[derive(Clone, Copy, Debug)]
+/// One of Blixt's two workloads. It is displayed as its `component` label and its container's name.
+#[derive(Clone, Copy, Debug, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub(crate) enum Component {
     Controlplane,
     Dataplane,
 }
 
 impl Component {
-    /// Its `component` label, and the name of its container.
-    pub(crate) fn label(self) -> &'static str {
-        match self {
-            Self::Controlplane => "controlplane",
-            Self::Dataplane => "dataplane",
-        }
-    }
-
     /// The name of its Deployment or DaemonSet.
     pub(crate) fn workload(self) -> String {
-        format!("blixt-{}", self.label())
+        format!("blixt-{self}")
     }
 }
 
@@ -71,7 +64,7 @@ impl Cluster {
 
     /// A component's pods, on one node or on all.
     pub(crate) async fn pods(&self, component: Component, node: Option<&str>) -> Result<Vec<Pod>> {
-        let labels = format!("app=blixt,component={}", component.label());
+        let labels = format!("app=blixt,component={component}");
         let mut pods = (self.api::<Pod>().list(&ListParams::default().labels(&labels)).await)
             .with_context(|| format!("cannot list pods at {}", self.server))?
             .items;

@@ -32,7 +32,7 @@ pub(super) async fn open(
         bail!("pod {name} is not running: {why}");
     }
     let params = AttachParams::default()
-        .container(Component::Dataplane.label())
+        .container(Component::Dataplane.to_string())
         .stdin(true)
         .max_stdin_buf_size(BUFFER_BYTES)
         .max_stdout_buf_size(BUFFER_BYTES);

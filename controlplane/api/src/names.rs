@@ -10,12 +10,6 @@ pub const GATEWAY_EXISTS_FINALIZER: &str = "gateway-exists-finalizer.gateway.net
 /// Keeps a TrafficTopology until its BackendRoutings are gone. The name is KusionStack's.
 pub const TOPOLOGY_FINALIZER: &str = "resource-consist.kusionstack.io/clean-finalizer";
 
-/// Whether it is [`TOPOLOGY_FINALIZER`], or the name that KusionStack once gave that on `topology`.
-pub fn is_topology_finalizer(finalizer: &str, topology: &str) -> bool {
-    finalizer == TOPOLOGY_FINALIZER
-        || finalizer.strip_prefix("resource-consist.kusionstack.io/clean-") == Some(topology)
-}
-
 /// The API group of Gateway API.
 pub const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
 /// The API group of AddressPool and GatewayConfig.

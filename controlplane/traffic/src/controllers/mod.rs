@@ -57,7 +57,8 @@ pub fn start(
         let topologies = topologies.clone();
         tasks.spawn(async move { topologies.served().then(|()| forward).await });
     }
-    let registry = Registry::new(context, namespace, messages.clone(), clients);
+    let (registry, namespace) =
+        (Registry::new(context, messages.clone(), clients), namespace.to_owned());
     tasks.spawn(async move {
         future::join3(splits.ready(), routings.ready(), topologies.ready()).await;
         if !(splits.is_served() || routings.is_served() || topologies.is_served()) {
@@ -68,7 +69,7 @@ pub fn start(
             () = routings.served() => {}
             () = topologies.served() => {}
         }
-        registry.run().await;
+        registry.run(&namespace).await;
     });
 
     let notifier = Notifier::new(of_splits, of_routings, of_topologies, context.events.clone());

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use blixt_api::{
     BackendRouting, BackendRoutingSpec, Event, Reason, TrafficTopology,
-    names::{CONTROLPLANE, TOPOLOGY_FINALIZER, is_topology_finalizer},
+    names::{CONTROLPLANE, TOPOLOGY_FINALIZER},
 };
 use blixt_kube::{Action, Cleanup, Handle, Reconciler, RequestError, describe, is_controlled_by};
 use jiff::Timestamp;
@@ -114,12 +114,8 @@ impl Topologies {
 
 /// KusionStack's earlier releases named the finalizer after the topology.
 async fn remove_old_finalizer(topology: &Handle<TrafficTopology>) -> Result<(), RequestError> {
-    let name = topology.name_any();
-    let is_old = |it: &&String| *it != TOPOLOGY_FINALIZER && is_topology_finalizer(it, &name);
-    match topology.finalizers().iter().find(is_old) {
-        Some(old) => topology.remove_finalizer(old).await,
-        None => Ok(()),
-    }
+    let old = format!("resource-consist.kusionstack.io/clean-{}", topology.name_any());
+    if old == TOPOLOGY_FINALIZER { Ok(()) } else { topology.remove_finalizer(&old).await }
 }
 
 /// KusionStack's earlier releases set no owner, and knew a topology's routings by its status. Its

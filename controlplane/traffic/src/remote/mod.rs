@@ -47,7 +47,6 @@ impl Clients {
 
 pub(crate) struct Registry {
     context: Context,
-    namespace: String,
     messages: Messages,
     clients: Clients,
     clusters: BTreeMap<ClusterName, Registered>,
@@ -60,17 +59,12 @@ struct Registered {
 }
 
 impl Registry {
-    pub(crate) fn new(
-        context: &Context,
-        namespace: &str,
-        messages: Messages,
-        clients: Clients,
-    ) -> Self {
-        let (context, namespace) = (context.clone(), namespace.to_owned());
-        Self { context, namespace, messages, clients, clusters: BTreeMap::new() }
+    pub(crate) fn new(context: &Context, messages: Messages, clients: Clients) -> Self {
+        Self { context: context.clone(), messages, clients, clusters: BTreeMap::new() }
     }
 
-    pub(crate) async fn run(mut self) {
+    /// Follows the Secrets in `namespace`.
+    pub(crate) async fn run(mut self, namespace: &str) {
         let (starting, mut started) = mpsc::channel(1);
         let (mut starting, messages) = (Some(starting), self.messages.clone());
         let announce = async move {
@@ -78,7 +72,7 @@ impl Registry {
             messages.send(Message::ClustersListed).await.ok();
         };
 
-        let secrets = Watch::of::<Secret>(&self.context).within(&self.namespace).optional();
+        let secrets = Watch::of::<Secret>(&self.context).within(namespace).optional();
         let mut events =
             secrets.fields(&format!("type={KUBECONFIG_SECRET_TYPE}")).events(|object| {
                 let secret: Secret = object.try_parse().ok()?;
