@@ -49,7 +49,8 @@ fn generate_packed(mut descriptors: FileDescriptorSet, out: &Path) -> Result<(),
     }
     fs::create_dir_all(out)?;
     let mut builder = tonic_prost_build::configure().out_dir(out).bytes(".").build_client(false);
-    for name in ["Ack", "Address", "AddressConflict", "Cluster", "Frontend", "NodeState", "Report"]
+    for name in
+        ["Ack", "Address", "AddressConflict", "Cluster", "Frontend", "Kept", "NodeState", "Report"]
     {
         builder = builder.extern_path(format!(".blixt.v1.{name}"), format!("crate::v1::{name}"));
     }

@@ -9,6 +9,7 @@ set -euo pipefail
 BPF_LINKER=0.13.0
 LLVM=22 # Must match rustc's, whose bitcode the linker reads.
 KUBERNETES=1.34
+OLDEST_KUBERNETES=1.30 # As in docs/getting-started/install.md.
 GO=1.26
 CARGO_DENY=0.19
 VALKEY=9.1 # As in docs/guides/database.md.
@@ -172,6 +173,7 @@ setup_check() {
 setup_test() {
   setup_check
   setup_lab
+  conda oldest-kubernetes "kubernetes-server=$OLDEST_KUBERNETES"
   conda valkey "valkey-server=$VALKEY"
   expose valkey/bin valkey-server
 }

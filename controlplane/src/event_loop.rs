@@ -16,7 +16,7 @@ use blixt_proto::{
     limits::NODES,
     model::{Cluster, Key},
 };
-use blixt_traffic::Notifier;
+use blixt_traffic::{Notifier, kinds as traffic};
 use blixt_translate::{
     Changes, Engine,
     resources::{Node, kinds},
@@ -24,7 +24,7 @@ use blixt_translate::{
 };
 use tokio::{
     sync::{SetOnce, mpsc, watch},
-    time::{Instant, sleep_until},
+    time::{Instant, sleep_until, timeout},
 };
 
 use crate::{
@@ -38,6 +38,9 @@ use crate::{
 const BATCH: usize = 1024;
 /// How often the loop says what its start is waiting for.
 const REMINDER: Duration = Duration::from_secs(10);
+/// How long a kind's lists must fail before the loop starts without it.
+const PATIENCE: Duration = Duration::from_secs(3);
+const STALE_CHECK: Duration = Duration::from_millis(500);
 
 /// What the other tasks tell the loop.
 pub(crate) enum Input {
@@ -68,7 +71,7 @@ pub(crate) struct EventLoop {
 /// What the inputs have left for the end of an iteration.
 #[derive(Default)]
 pub(crate) struct Pending {
-    /// The kinds that have been listed. To publish before all are would remove live listeners.
+    /// The kinds that have been listed.
     kinds: BTreeSet<&'static str>,
     key: Key,
     requests: Vec<Request>,
@@ -79,21 +82,21 @@ pub(crate) struct Pending {
 }
 
 impl EventLoop {
-    /// Sets `listed` once it has every kind.
+    /// Sets `listed` once it starts to publish.
     pub(crate) async fn run(mut self, mut inputs: mpsc::Receiver<Input>, listed: Arc<SetOnce<()>>) {
         let mut reminder = Instant::now() + REMINDER;
-        while let kinds = self.unlisted()
+        while let kinds = self.awaited()
             && !kinds.is_empty()
         {
-            tokio::select! {
-                Some(input) = inputs.recv() => self.handle(input, Instant::now()),
-                () = sleep_until(reminder) => {
-                    tracing::warn!(?kinds, "publishing nothing until these are listed");
-                    reminder += REMINDER;
-                }
+            if let Ok(Some(input)) = timeout(STALE_CHECK, inputs.recv()).await {
+                self.handle(input, Instant::now());
+            }
+            if reminder <= Instant::now() {
+                tracing::warn!(?kinds, "publishing nothing until these are listed");
+                reminder += REMINDER;
             }
         }
-        tracing::info!("every kind is listed");
+        tracing::info!(unlisted = ?self.unlisted(), "starting to publish");
         listed.set(()).ok();
 
         let mut batch = Vec::with_capacity(BATCH);
@@ -111,11 +114,26 @@ impl EventLoop {
         }
     }
 
-    fn unlisted(&self) -> Vec<&'static str> {
-        let kinds = kinds::BUILT_IN.into_iter().chain(kinds::CUSTOM).map(|kind| kind.name);
-        let unlisted =
-            kinds.chain(["Pod", "Secret"]).filter(|kind| !self.pending.kinds.contains(kind));
-        unlisted.chain(self.traffic.unlisted().iter().copied()).collect()
+    /// The custom kinds that have never been listed.
+    fn unlisted(&self) -> BTreeSet<Kind> {
+        let core = kinds::CUSTOM.into_iter().filter(|it| !self.pending.kinds.contains(it.name));
+        core.chain(self.traffic.unlisted().iter().copied()).collect()
+    }
+
+    /// What holds up the first publication: the kinds that every listener uses, and those of the
+    /// others that are merely slow.
+    fn awaited(&self) -> Vec<&'static str> {
+        let essential = kinds::BUILT_IN.into_iter().chain([kinds::GATEWAY_CLASS, kinds::GATEWAY]);
+        let essential = essential.map(|it| it.name).chain(["Pod", "Secret"]);
+        let mut awaited: Vec<_> = essential.filter(|it| !self.pending.kinds.contains(it)).collect();
+        let failing = self.metrics.api.stale.lasting(PATIENCE);
+        // The registered clusters are looked for only once one of the traffic kinds is listed.
+        let skips_clusters = traffic::TRAFFIC.iter().any(|it| failing.contains_key(it.name));
+        let is_waived = |kind: &Kind| {
+            failing.contains_key(kind.name) || (skips_clusters && *kind == traffic::REMOTE_OBJECTS)
+        };
+        awaited.extend(self.unlisted().iter().filter(|it| !is_waived(it)).map(|it| it.name));
+        awaited
     }
 
     fn handle(&mut self, input: Input, now: Instant) {
@@ -215,6 +233,7 @@ impl EventLoop {
             self.engine.state.set_faults(self.agents.faults());
             self.engine.state.set_missing_capabilities(self.agents.missing_capabilities());
         }
+        self.engine.set_unlisted(self.unlisted());
         // A change to a Node is one of the things that this reports.
         let reallocated = self.engine.recompute();
         if mem::take(&mut self.pending.cluster_changed) | self.membership.expire(now) | reallocated

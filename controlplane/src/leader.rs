@@ -42,7 +42,7 @@ pub(crate) async fn run(
 ) -> anyhow::Result<Infallible> {
     let mut certificates = Certificates::new(&context, namespace);
     let term = tokio::select! {
-        term = election.win() => term?,
+        term = election.win() => term,
         never = certificates.stand_by() => match never {},
     };
     metrics.leader.set(1);

@@ -18,19 +18,20 @@ mod metrics;
 mod pki;
 mod status;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use blixt_api::names;
-use blixt_kube::Context;
+use blixt_kube::{Context, STALE_AFTER, StaleCaches};
 use clap::{Parser, Subcommand};
 use prometheus_client::registry::Registry;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
+    time::sleep,
 };
 use tokio_stream::wrappers::TcpListenerStream;
-use tonic_health::ServingStatus;
+use tonic_health::{ServingStatus, server::HealthReporter};
 
 use self::{election::Election, metrics::Metrics};
 
@@ -90,21 +91,20 @@ async fn run() -> anyhow::Result<()> {
     let probes = TcpListenerStream::new(listen(options.health_probe_bind_address).await?);
     tokio::spawn(tonic::transport::Server::builder().serve_with_incoming(service, probes));
 
-    let client = kube::Client::try_default().await.context("cannot find the API server")?;
+    let config = kube::Config::infer().await.context("cannot find the API server")?;
     let (namespace, pod) = (&options.namespace, &options.pod_name);
+    let context = Context::new(blixt_kube::client(config)?, name, pod, metrics.api.clone());
     let election = tokio::select! {
-        election = Election::join(name, client.clone(), namespace, pod) => election,
+        election = Election::join(&context, namespace, pod) => election,
         _ = terminate.recv() => return Ok(()),
     };
-    // A standby is ready too, or a rolling update would wait for a Lease that the old pod holds.
-    health.set_service_status("ready", ServingStatus::Serving).await;
+    tokio::spawn(report_readiness(health, context.metrics.stale.clone()));
 
-    let context = Context::new(client, name, pod, metrics.api.clone());
     let work = async {
         let Some(Role::Functions(settings)) = options.role else {
             return leader::run(context, namespace, &election, metrics).await;
         };
-        election.win().await?;
+        election.win().await;
         tokio::select! {
             lost = election.hold() => Err(lost),
             never = blixt_functions::run(context, namespace, settings) => Ok(never),
@@ -117,6 +117,16 @@ async fn run() -> anyhow::Result<()> {
     }
     election.resign().await;
     Ok(())
+}
+
+/// A standby is ready too, or a rolling update would wait for a Lease that the old pod holds.
+async fn report_readiness(health: HealthReporter, stale: StaleCaches) {
+    loop {
+        let is_current = stale.lasting(STALE_AFTER).is_empty();
+        let status = if is_current { ServingStatus::Serving } else { ServingStatus::NotServing };
+        health.set_service_status("ready", status).await;
+        sleep(Duration::from_secs(1)).await;
+    }
 }
 
 /// `[::]` takes IPv4 too, but cannot be bound on a kernel that has IPv6 turned off.

@@ -39,9 +39,9 @@ spec:
           command: [blixt-controlplane]
           env:
             - name: POD_NAME
-              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}
             - name: POD_NAMESPACE
-              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}
           ports:
             - {name: metrics, containerPort: 8080}
             - {name: health, containerPort: 8081}

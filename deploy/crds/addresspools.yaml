@@ -43,8 +43,44 @@ spec:
                   IPv4, IPv6 or both.
                 items:
                   maxLength: 100
-                  minLength: 1
                   type: string
+                  x-kubernetes-validations:
+                  - message: is not an address, a prefix, or a range within one IP family
+                    messageExpression: self + ' is not an address, a prefix, or a range within one IP family'
+                    rule: self.matches(r'^ *((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])(\.(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])){3}(/(3[0-2]|[12]?[0-9])| *- *(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])(\.(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])){3})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){7}|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?)(/(12[0-8]|1[01][0-9]|[1-9]?[0-9])| *- *([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){7}|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?))?) *$') && !self.matches('(:[0-9a-fA-F]*){8}')
+                  - message: ends before it starts, has bits set past its prefix length, or includes addresses that no host can have
+                    messageExpression: self + ' ends before it starts, has bits set past its prefix length, or includes addresses that no host can have'
+                    rule: |-
+                      !(self.matches(r'^ *((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])(\.(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])){3}(/(3[0-2]|[12]?[0-9])| *- *(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])(\.(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])){3})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){7}|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?)(/(12[0-8]|1[01][0-9]|[1-9]?[0-9])| *- *([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){7}|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?))?) *$') && !self.matches('(:[0-9a-fA-F]*){8}')) || (
+                      // The syntax has been checked. `[value].all(name, ...)` gives a value a name.
+                      self.contains(':') || [self.findAll('[0-9]+', 8).map(text, int(text))].all(n,
+                        [((n[0] * 256 + n[1]) * 256 + n[2]) * 256 + n[3]].all(first,
+                        [size(n) != 5 ? 1 : int(double('0x1p' + self.find('/[0-9]+').replace('/', '-')) * 4294967296.0)].all(block,
+                        [size(n) == 8 ? ((n[4] * 256 + n[5]) * 256 + n[6]) * 256 + n[7] : first + block - (block < 256 ? 1 : 2)].all(last,
+                          first % block == 0 && first <= last && (
+                            first >= 0x01000000 && last < 0x7f000000 ||
+                            first >= 0x80000000 && last < 0xa9fe0000 ||
+                            first >= 0xa9ff0000 && last < 0xe0000000 ||
+                            first >= 0xf0000000 && last < 0xffffffff)))))
+                      )
+                  - message: ends before it starts, has bits set past its prefix length, or includes addresses that no host can have
+                    messageExpression: self + ' ends before it starts, has bits set past its prefix length, or includes addresses that no host can have'
+                    rule: |-
+                      !(self.matches(r'^ *((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])(\.(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])){3}(/(3[0-2]|[12]?[0-9])| *- *(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])(\.(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])){3})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){7}|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?)(/(12[0-8]|1[01][0-9]|[1-9]?[0-9])| *- *([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){7}|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?))?) *$') && !self.matches('(:[0-9a-fA-F]*){8}')) || (
+                      // Only double() reads hexadecimal. `written` has the groups of both ends, with -1 for the gap of `::`.
+                      !self.contains(':') || [[
+                        ('0x0' + self.find('[0-9a-fA-F:]+').replace(':', 'p0:0x0') + 'p0').split(':', 9).map(text, text == '0x0p0' ? -1 : int(double(text))),
+                        ('0x0' + self.find('[0-9a-fA-F:]+ *(/[0-9]+ *)?$').find('[0-9a-fA-F:]+').replace(':', 'p0:0x0') + 'p0').split(':', 9).map(text, text == '0x0p0' ? -1 : int(double(text)))
+                      ].map(written, [([0, 1, 2, 3, 4, 5, 6, 7].filter(i, i < size(written) && written[i] < 0) + [8])[0]].map(gap,
+                        [0, 1, 2, 3, 4, 5, 6, 7].map(i, i < gap ? written[i] : size(written) - 8 + i > gap && written[size(written) - 8 + i] > 0 ? written[size(written) - 8 + i] : 0))[0])
+                      ].all(ends, [self.contains('/') ? int(self.find('/[0-9]+').substring(1)) : 128].all(length,
+                        [[1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 65536]].all(powers,
+                        [[16, 32, 48, 64, 80, 96, 112, 128].map(end, powers[end <= length ? 0 : end - length > 16 ? 16 : end - length])].all(blocks,
+                        [ends[1][0] + blocks[0] - 1].all(top,
+                          [0, 1, 2, 3, 4, 5, 6, 7].all(i, ends[0][i] % blocks[i] == 0 &&
+                            (ends[0][i] <= ends[1][i] || [0, 1, 2, 3, 4, 5, 6].exists(j, j < i && ends[0][j] < ends[1][j]))) &&
+                          (ends[0][0] > 0 && top < 0xfe80 || ends[0][0] >= 0xfec0 && top < 0xff00))))))
+                      )
                 maxItems: 256
                 minItems: 1
                 type: array
@@ -53,6 +89,12 @@ spec:
                 description: |-
                   Whether a node answers ARP and NDP for the addresses. Turn it off where the network routes
                   them to the nodes.
+                type: boolean
+              autoAssign:
+                default: true
+                description: |-
+                  Whether a Gateway that asks for no particular address may get one of these. Turn it off to
+                  reserve them for those that name the pool or one of its addresses.
                 type: boolean
               maxAddressesPerNamespace:
                 description: The most addresses that one namespace may hold from the pool. No limit by default.
@@ -91,6 +133,9 @@ spec:
                     description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
                     type: object
                 type: object
+                x-kubernetes-validations:
+                - message: each operator must be Exists, DoesNotExist, or In or NotIn with values
+                  rule: '!has(self.matchExpressions) || self.matchExpressions.all(it, it.operator == ''Exists'' || it.operator == ''DoesNotExist'' || has(it.values) && (it.operator == ''In'' || it.operator == ''NotIn''))'
             required:
             - addresses
             type: object

@@ -46,8 +46,11 @@ spec:
                   Gateway can narrow its class's list, but not widen it.
                 items:
                   maxLength: 49
-                  minLength: 1
                   type: string
+                  x-kubernetes-validations:
+                  - message: is neither a prefix nor an address
+                    messageExpression: self + ' is neither a prefix nor an address'
+                    rule: self.matches(r'^ *((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])(\.(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])){3}(/(3[0-2]|[12]?[0-9]))?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){7}|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?)(/(12[0-8]|1[01][0-9]|[1-9]?[0-9]))?) *$') && !self.matches('(:[0-9a-fA-F]*){8}')
                 maxItems: 256
                 nullable: true
                 type: array
@@ -69,14 +72,30 @@ spec:
                 type: string
               tcpIdleTimeout:
                 description: How long an established TCP connection may be silent, from 1s to 30d. The default is 3h.
+                maxLength: 32
                 nullable: true
                 pattern: ^([0-9]{1,7}[dhms]){1,4}$
                 type: string
+                x-kubernetes-validations:
+                - message: is not from 1s to 30d
+                  messageExpression: self + ' is not from 1s to 30d'
+                  rule: |
+                    [self.findAll('[0-9]+')].all(counts, [self.findAll('[dhms]')].all(units,
+                      [[0, 1, 2, 3].map(i, i < size(units) ? int(counts[i]) * {'d': 86400, 'h': 3600, 'm': 60, 's': 1}[units[i]] : 0).sum()].all(seconds,
+                        seconds >= 1 && seconds <= 30 * 86400)))
               udpIdleTimeout:
                 description: How long a UDP flow may be silent, from 1s to 30d. The default is 60s.
+                maxLength: 32
                 nullable: true
                 pattern: ^([0-9]{1,7}[dhms]){1,4}$
                 type: string
+                x-kubernetes-validations:
+                - message: is not from 1s to 30d
+                  messageExpression: self + ' is not from 1s to 30d'
+                  rule: |
+                    [self.findAll('[0-9]+')].all(counts, [self.findAll('[dhms]')].all(units,
+                      [[0, 1, 2, 3].map(i, i < size(units) ? int(counts[i]) * {'d': 86400, 'h': 3600, 'm': 60, 's': 1}[units[i]] : 0).sum()].all(seconds,
+                        seconds >= 1 && seconds <= 30 * 86400)))
             type: object
           status:
             description: How the last reconcile ended.

@@ -25,9 +25,9 @@ spec:
           command: [blixt-dataplane]
           env:
             - name: BLIXT_NODE_NAME
-              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}}
             - name: BLIXT_NODE_ADDRESS
-              valueFrom: {fieldRef: {fieldPath: status.hostIPs}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.hostIPs}}
             - {name: BLIXT_TLS_DIR, value: /etc/blixt/tls}
           ports:
             - {name: api, containerPort: 9874}

@@ -17,6 +17,8 @@ tests:
       - {series: 'blixt_controlplane_pool_addresses{pool="lan", state="available"}', values: 2x30}
       - {series: 'blixt_controlplane_reconcile_errors_total{kind="Gateway", step="write"}', values: 0x27 1x2}
       - {series: 'blixt_controlplane_clusters{state="disconnected"}', values: 0x10 1x2 0x16}
+      # A restart of the API server.
+      - {series: 'blixt_controlplane_stale_caches{kind="Gateway"}', values: 0x10 1 0x18}
       - {series: 'blixt_controlplane_programming_duration_seconds_bucket{le="1"}', values: 0+10x30}
       - {series: 'blixt_controlplane_programming_duration_seconds_bucket{le="+Inf"}', values: 0+10x30}
       - {series: 'up{job="blixt-dataplane", node="n1"}', values: 1x30}
@@ -43,6 +45,7 @@ tests:
       - {series: 'blixt_controlplane_pool_addresses{pool="lan", state="available"}', values: 1x30}
       - {series: 'blixt_controlplane_reconcile_errors_total{kind="Gateway", step="write"}', values: 0+1x30}
       - {series: 'blixt_controlplane_clusters{state="disconnected"}', values: 1x30}
+      - {series: 'blixt_controlplane_stale_caches{kind="Gateway"}', values: 1x30}
       - {series: 'blixt_controlplane_programming_duration_seconds_bucket{le="1"}', values: 0x30}
       - {series: 'blixt_controlplane_programming_duration_seconds_bucket{le="4"}', values: 0+10x30}
       - {series: 'blixt_controlplane_programming_duration_seconds_bucket{le="+Inf"}', values: 0+10x30}
@@ -63,6 +66,7 @@ tests:
           - {labels: '{alertname="BlixtAddressesFlapping"}', value: 1}
           - {labels: '{alertname="BlixtPoolNearlyExhausted"}', value: 1}
           - {labels: '{alertname="BlixtClusterDisconnected"}', value: 1}
+          - {labels: '{alertname="BlixtCacheStale"}', value: 1}
           - {labels: '{alertname="BlixtReconcileErrors"}', value: 1}
           - {labels: '{alertname="BlixtProgrammingSlow"}', value: 1}
           - {labels: '{alertname="BlixtAgentDown", node="n2"}', value: 1}

@@ -64,6 +64,14 @@ groups:
           summary: A registered cluster gets no traffic, because it cannot be read.
           description: The Events of its Secret in blixt-system say why.
 
+      - alert: BlixtCacheStale
+        expr: max by (kind) (blixt_controlplane_stale_caches) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The control plane cannot list or watch {{ $labels.kind }} objects.
+          description: What uses them no longer changes. Run blixtctl doctor.
+
       - alert: BlixtReconcileErrors
         expr: sum by (kind, step) (rate(blixt_controlplane_reconcile_errors_total[5m])) > 0
         for: 15m

@@ -1,7 +1,7 @@
 //! The one model: listener → weighted backend groups → endpoints.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
     sync::Arc,
 };
@@ -181,6 +181,17 @@ pub struct Config {
     pub listeners: BTreeMap<Frontend, Arc<Listener>>,
     /// The nodes.
     pub cluster: Cluster,
+    /// The listeners that stay as each agent has them. Only a snapshot carries these.
+    pub kept: BTreeSet<Kept>,
+}
+
+/// One listener of an address, or all of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Kept {
+    /// The address.
+    pub ip: IpAddr,
+    /// `None` stands for every port.
+    pub port: Option<(Protocol, u16)>,
 }
 
 /// A change to a [`Config`]. `None` removes an entry.

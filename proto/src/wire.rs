@@ -13,8 +13,8 @@ use ipnet::IpNet;
 use crate::{
     limits,
     model::{
-        Address, BackendGroup, Cluster, Delta, Endpoint, Forwarding, Frontend, Key, Listener, Peer,
-        Policy, Protocol, is_host_address,
+        Address, BackendGroup, Cluster, Delta, Endpoint, Forwarding, Frontend, Kept, Key, Listener,
+        Peer, Policy, Protocol, is_host_address,
     },
     v1,
 };
@@ -288,6 +288,23 @@ impl TryFrom<v1::Cluster> for Cluster {
         };
         let peers: Vec<_> = peers.into_iter().map(decode).collect::<Result<_, Invalid>>()?;
         Ok(Self { peers: unique(peers)?, key: Key(key) })
+    }
+}
+
+impl From<&Kept> for v1::Kept {
+    fn from(Kept { ip, port }: &Kept) -> Self {
+        let (protocol, port) =
+            port.map(|(it, port)| (v1::Protocol::from(it), port)).unwrap_or_default();
+        Self { ip: ip.to_string(), protocol: protocol.into(), port: port.into() }
+    }
+}
+
+impl TryFrom<v1::Kept> for Kept {
+    type Error = Invalid;
+
+    fn try_from(message: v1::Kept) -> Result<Self, Invalid> {
+        let port = message.protocol().try_into().ok().zip(message.port.try_into().ok());
+        Ok(Self { ip: parse("kept address", &message.ip)?, port })
     }
 }
 

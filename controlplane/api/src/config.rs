@@ -1,11 +1,8 @@
-use blixt_proto::limits;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::GenericStatus;
-
-const DURATION: &str = "^([0-9]{1,7}[dhms]){1,4}$";
+use super::{GenericStatus, rules};
 
 /// Every field is optional. A Gateway's own GatewayConfig overrides its class's, field by field.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -33,7 +30,7 @@ pub struct GatewayConfigSpec {
     /// The prefixes that clients may come from. Absent admits all, and an empty list none. A
     /// Gateway can narrow its class's list, but not widen it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = limits::SOURCES_PER_LISTENER), inner(length(min = 1, max = 49)))]
+    #[schemars(schema_with = "rules::sources")]
     pub allowed_sources: Option<Vec<String>>,
     /// The AddressPool that new addresses come from. By default, any that the namespace may use.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -41,11 +38,11 @@ pub struct GatewayConfigSpec {
     pub address_pool: Option<String>,
     /// How long an established TCP connection may be silent, from 1s to 30d. The default is 3h.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(regex(pattern = DURATION))]
+    #[schemars(schema_with = "rules::idle_timeout")]
     pub tcp_idle_timeout: Option<String>,
     /// How long a UDP flow may be silent, from 1s to 30d. The default is 60s.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(regex(pattern = DURATION))]
+    #[schemars(schema_with = "rules::idle_timeout")]
     pub udp_idle_timeout: Option<String>,
 }
 

@@ -44,11 +44,14 @@ pub enum Reason {
     Borrowed,
     Routed,
 
+    // That of `blixt.dev/Shifted`.
+    Shifted,
     // Those of Events alone.
     AddressAssigned,
     AddressMoved,
     ConfigurationRejected,
     InvalidSpec,
+    KindNotListed,
     Malformed,
     ReconcileFailed,
     Superseded,

@@ -13,6 +13,7 @@ mod pool;
 mod quantity;
 mod routing;
 mod routing_status;
+mod rules;
 mod split;
 mod status;
 mod topology;

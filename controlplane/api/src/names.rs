@@ -27,6 +27,9 @@ pub const OWNED_BY_GATEWAY_LABEL: &str = "blixt.gateway.networking.k8s.io/owned-
 pub const NAMESPACE: &str = "blixt-system";
 /// The control plane's name as a field manager, as a reporter of Events, and on its Lease.
 pub const CONTROLPLANE: &str = "blixt-controlplane";
+/// On the Lease: a JSON object of the kinds whose watch is failing, each with its error.
+pub const STALE_CACHES_ANNOTATION: &str = "blixt.dev/stale-caches";
+
 /// The label selector for the agents' pods.
 pub const AGENT_SELECTOR: &str = "app=blixt,component=dataplane";
 

@@ -3,7 +3,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::GenericStatus;
+use super::{GenericStatus, rules};
 
 /// The addresses in the pool, and who may have them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -24,10 +24,11 @@ use super::GenericStatus;
 pub struct AddressPoolSpec {
     /// Single addresses, ranges (`192.0.2.200-192.0.2.240`) and prefixes (`192.0.2.64/28`), in
     /// IPv4, IPv6 or both.
-    #[schemars(length(min = 1, max = 256), inner(length(min = 1, max = 100)))]
+    #[schemars(schema_with = "rules::address_ranges")]
     pub addresses: Vec<String>,
     /// The namespaces whose Gateways may use the pool. All may by default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = rules::selector()))]
     pub namespace_selector: Option<LabelSelector>,
     /// The most addresses that one namespace may hold from the pool. No limit by default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -35,11 +36,15 @@ pub struct AddressPoolSpec {
     pub max_addresses_per_namespace: Option<u32>,
     /// Whether a node answers ARP and NDP for the addresses. Turn it off where the network routes
     /// them to the nodes.
-    #[serde(default = "announce_by_default")]
+    #[serde(default = "yes")]
     pub announce: bool,
+    /// Whether a Gateway that asks for no particular address may get one of these. Turn it off to
+    /// reserve them for those that name the pool or one of its addresses.
+    #[serde(default = "yes")]
+    pub auto_assign: bool,
 }
 
-fn announce_by_default() -> bool {
+fn yes() -> bool {
     true
 }
 

@@ -11,7 +11,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::Events;
+use crate::{Events, StaleCaches};
 
 /// A cluster's API server, and where to report what happens there.
 #[derive(Clone)]
@@ -31,6 +31,13 @@ impl Context {
     pub fn new(client: Client, name: &'static str, instance: &str, metrics: Metrics) -> Self {
         let events = Events::start(client.clone(), name, instance);
         Self { client, events, metrics, name }
+    }
+
+    /// For another cluster, whose caches do not count as this one's.
+    #[must_use]
+    pub fn for_cluster(&self, client: Client) -> Self {
+        let metrics = Metrics { stale: StaleCaches::default(), ..self.metrics.clone() };
+        Self { client, metrics, ..self.clone() }
     }
 
     /// The API for a kind's objects in `namespace`, or in the whole cluster if that is empty.
@@ -56,15 +63,18 @@ impl Context {
 pub struct Metrics {
     errors: Family<[(&'static str, String); 2], Counter>,
     writes: Family<[(&'static str, String); 1], Counter>,
+    /// The watches that are failing now.
+    pub stale: StaleCaches,
 }
 
 impl Metrics {
     /// Adds the counters to `registry`.
     pub fn register(&self, registry: &mut Registry) {
-        let Self { errors, writes } = self.clone();
+        let Self { errors, writes, stale } = self.clone();
         registry.register("reconcile_errors", "Failures to watch, parse or write objects", errors);
         let help = "Writes to the API server, by the kind that they are for";
         registry.register("api_writes", help, writes);
+        registry.register("stale_caches", "Caches whose watch is failing", stale.by_kind);
     }
 
     /// The failures of one step: `watch`, `parse` or `write`.

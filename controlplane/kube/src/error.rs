@@ -1,11 +1,8 @@
 //! Failed requests, in words for users.
 
-use std::{error::Error, iter, time::Duration};
+use std::{error::Error, iter};
 
 use kube::core::Status;
-use tokio::time::timeout;
-
-const TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Why a request to the API server failed.
 #[derive(Debug, thiserror::Error)]
@@ -13,12 +10,18 @@ pub enum RequestError {
     /// The API server answered with an error.
     #[error("{}", .0.message)]
     Refused(Box<Status>),
-    /// The request did not get there, or the answer made no sense.
+    /// The request did not get there, or the answer did not come or made no sense.
     #[error(transparent)]
     Failed(Box<kube::Error>),
-    /// There was no answer.
-    #[error("the API server did not answer within {TIMEOUT:?}")]
-    Timeout,
+}
+
+impl From<kube::Error> for RequestError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused(status),
+            other => Self::Failed(other.into()),
+        }
+    }
 }
 
 impl RequestError {
@@ -26,16 +29,6 @@ impl RequestError {
     pub fn is_conflict(&self) -> bool {
         matches!(self, Self::Refused(status) if status.is_conflict() || status.is_not_found())
     }
-}
-
-/// Makes a request that cannot hang.
-pub async fn with_timeout<T>(
-    request: impl Future<Output = kube::Result<T>>,
-) -> Result<T, RequestError> {
-    timeout(TIMEOUT, request).await.or(Err(RequestError::Timeout))?.map_err(|error| match error {
-        kube::Error::Api(status) => RequestError::Refused(status),
-        other => RequestError::Failed(other.into()),
-    })
 }
 
 /// An error with all its causes, on one line.

@@ -10,7 +10,7 @@ use kube::{
 };
 use tokio::{sync::mpsc, time::Instant};
 
-use crate::{Key, with_timeout};
+use crate::Key;
 
 const BACKLOG: usize = 1024;
 /// How long the API server keeps an Event by default.
@@ -50,7 +50,7 @@ async fn record(recorder: Recorder, object: &ObjectReference, event: Event) {
         action: "Reconcile".into(),
         secondary: None,
     };
-    if let Err(error) = with_timeout(recorder.publish(&event, object)).await {
+    if let Err(error) = recorder.publish(&event, object).await {
         tracing::warn!(%error, reason = event.reason, "cannot record an Event");
     }
 }

@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::{Backoff, Cache, Dedup, Key, RequestError, cache::Entry, lock, with_timeout};
+use crate::{Backoff, Cache, Dedup, Key, RequestError, cache::Entry, lock};
 
 /// How long an object is left alone while the watch brings its next version.
 const WATCH_LAG: Duration = Duration::from_secs(5);
@@ -120,11 +120,11 @@ impl<T> Handle<T> {
 
         context.metrics.writes(kind).inc();
         let response = match field {
-            Field::Status => with_timeout(api.patch_status(&key.name, &parameters, &patch)).await,
-            Field::Finalizers => with_timeout(api.patch(&key.name, &parameters, &patch)).await,
+            Field::Status => api.patch_status(&key.name, &parameters, &patch).await,
+            Field::Finalizers => api.patch(&key.name, &parameters, &patch).await,
         };
         tracing::debug!(kind, object = %key, ?field, is_ok = response.is_ok(), "wrote");
-        let (is_taken, is_outdated) = match response {
+        let (is_taken, is_outdated) = match response.map_err(RequestError::from) {
             // Removing the last finalizer deletes the object, and returns it as it was.
             Ok(new) => (true, field == Field::Finalizers || new.resource_version() != *version),
             Err(error) if error.is_conflict() => (false, true),

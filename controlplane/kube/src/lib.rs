@@ -13,6 +13,7 @@
 #![forbid(unsafe_code)]
 
 mod cache;
+mod client;
 mod context;
 mod controller;
 mod error;
@@ -23,6 +24,7 @@ mod owned;
 mod reconciler;
 mod references;
 mod retry;
+mod staleness;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -33,9 +35,10 @@ pub use kube::runtime::controller::Action;
 
 pub use self::{
     cache::Cache,
+    client::client,
     context::{Context, Metrics},
     controller::Controller,
-    error::{RequestError, describe, with_timeout},
+    error::{RequestError, describe},
     events::{Dedup, Events},
     handle::Handle,
     key::Key,
@@ -43,6 +46,7 @@ pub use self::{
     reconciler::{Cleanup, Reconciler},
     references::{Data, Reference, References},
     retry::{Backoff, retry},
+    staleness::{STALE_AFTER, StaleCaches},
     watch::{Watch, WatchEvent},
 };
 

@@ -1,6 +1,6 @@
 //! Following a kind, at whichever version the cluster serves.
 
-use std::{mem, time::Duration};
+use std::{mem, pin::pin, time::Duration};
 
 use async_stream::stream;
 use futures::{
@@ -10,17 +10,21 @@ use futures::{
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Api, Resource,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PartialObjectMeta},
+    api::{
+        ApiResource, DynamicObject, GroupVersionKind, ListParams, PartialObjectMeta, WatchParams,
+    },
     core::DynamicResourceScope,
     runtime::watcher::{self, Config, Event, watcher},
 };
 use serde_json::Value;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::timeout};
 
-use crate::{Backoff, Context, retry};
+use crate::{Backoff, Context, describe, retry, staleness::Staleness};
 
 /// A page is held as JSON trees while it is read, and those are large for EndpointSlices.
 const PAGE_SIZE: u32 = 100;
+/// A watch that is refused says so sooner than this.
+const TRIAL: Duration = Duration::from_secs(1);
 
 /// What a [`Watch`] sees.
 #[derive(Debug)]
@@ -185,21 +189,32 @@ impl Watch {
         Box::pin(stream! {
             let (kind, mut backoff) = (&self.resource.kind, Backoff::default());
             let failures = self.context.metrics.errors(kind, "watch");
+            let staleness = self.context.metrics.stale.track(kind);
             loop {
-                let resource = match self.find(false).await {
+                let resource = match self.find(&staleness, false).await {
                     Ok(resource) => resource,
                     Err(is_forbidden) => {
                         tracing::info!(kind, is_forbidden, "the cluster does not serve this kind for now");
                         self.served.send_replace(None);
                         yield WatchEvent::Unavailable { is_forbidden };
-                        self.await_available().await
+                        self.await_available(&staleness).await
                     }
                 };
                 tracing::info!(kind, version = resource.version, "watching");
                 let (mut events, mut listed) = (self.watcher(&resource), Vec::new());
-                while let Some(event) = events.next().await {
+                let mut is_listing = true;
+                loop {
+                    let event = tokio::select! {
+                        event = events.next() => event.expect("a watcher does not end"),
+                        () = self.resumed(&resource), if !is_listing && staleness.is_failing() => {
+                            staleness.recover();
+                            backoff.reset();
+                            continue;
+                        }
+                    };
                     let event = match event {
                         Ok(Event::Init) => {
+                            is_listing = true;
                             listed.clear();
                             None
                         }
@@ -208,6 +223,7 @@ impl Watch {
                             None
                         }
                         Ok(Event::InitDone) => {
+                            is_listing = false;
                             self.served.send_replace(Some(resource.clone()));
                             Some(WatchEvent::Listed(mem::take(&mut listed)))
                         }
@@ -217,11 +233,13 @@ impl Watch {
                         Err(error) => {
                             tracing::warn!(kind, %error, "the watch failed, and is tried again");
                             failures.inc();
+                            staleness.fail(describe(&error));
                             backoff.wait().await;
                             None
                         }
                     };
                     if let Some(event) = event {
+                        staleness.recover();
                         // A list alone proves nothing: there may be no right to watch.
                         if !matches!(event, WatchEvent::Listed(_)) {
                             backoff.reset();
@@ -234,22 +252,43 @@ impl Watch {
         })
     }
 
+    /// A watcher that has resumed says nothing until an object changes, so this tries a watch of its own.
+    async fn resumed(&self, resource: &ApiResource) {
+        let try_watch = async || {
+            let version = self.list_one(resource).await?;
+            let field_selector = self.config.field_selector.clone();
+            let parameters = WatchParams { field_selector, ..WatchParams::default() };
+            let api = self.api::<PartialObjectMeta<DynamicObject>>(resource);
+            let mut events = pin!(api.watch(&parameters, &version).await?);
+            timeout(TRIAL, events.try_next()).await.unwrap_or(Ok(None))
+        };
+        retry(&format!("watch {}", resource.kind), try_watch).await;
+    }
+
+    /// Returns the list's resourceVersion.
+    async fn list_one(&self, resource: &ApiResource) -> kube::Result<String> {
+        let field_selector = self.config.field_selector.clone();
+        let one = ListParams { field_selector, ..ListParams::default() }.limit(1);
+        let list = self.api::<DynamicObject>(resource).list_metadata(&one).await?;
+        Ok(list.metadata.resource_version.unwrap_or_default())
+    }
+
     /// Rights cannot be watched, so this polls.
-    async fn await_available(&self) -> ApiResource {
+    async fn await_available(&self, staleness: &Staleness) -> ApiResource {
         if self.versions.is_empty() {
             return future::pending().await;
         }
         let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(10));
         loop {
             backoff.wait().await;
-            if let Ok(resource) = self.find(true).await {
+            if let Ok(resource) = self.find(staleness, true).await {
                 return resource;
             }
         }
     }
 
     /// The first version that is available, or else whether we lack the rights.
-    async fn find(&self, is_polling: bool) -> Result<ApiResource, bool> {
+    async fn find(&self, staleness: &Staleness, is_polling: bool) -> Result<ApiResource, bool> {
         let ApiResource { group, kind, plural, .. } = &self.resource;
         let at = |version: &String| {
             ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural)
@@ -258,7 +297,11 @@ impl Watch {
         if !self.is_optional || candidates.is_empty() {
             return candidates.drain(..).next().ok_or(false);
         }
-        retry(&format!("list {kind}"), || self.probe(candidates.clone(), is_polling)).await
+        let probe = async || {
+            let found = self.probe(candidates.clone(), is_polling).await;
+            found.inspect_err(|error| staleness.fail(describe(error)))
+        };
+        retry(&format!("list {kind}"), probe).await.inspect_err(|_| staleness.recover())
     }
 
     async fn probe(
@@ -277,10 +320,8 @@ impl Watch {
             // An API server that is starting refuses everybody, which says nothing about this kind.
             self.context.ping().await?;
         }
-        let field_selector = self.config.field_selector.clone();
-        let one = ListParams { field_selector, ..ListParams::default() }.limit(1);
         for resource in candidates {
-            match self.api::<DynamicObject>(&resource).list_metadata(&one).await {
+            match self.list_one(&resource).await {
                 Ok(_) => return Ok(Ok(resource)),
                 Err(kube::Error::Api(status)) if status.code == FORBIDDEN => return Ok(Err(true)),
                 Err(kube::Error::Api(status)) if status.code == NOT_FOUND => {}

@@ -25,7 +25,8 @@ impl Agents {
         if self.by_node.values().all(|agent| agent.missing_capabilities.is_empty()) {
             return BTreeSet::new();
         }
-        config.listeners.values().flat_map(|listener| listener.policy.capabilities()).collect()
+        let of_listeners = config.listeners.values().flat_map(|it| it.policy.capabilities());
+        of_listeners.chain(config.kept.first().map(|_| Capability::KeptListeners)).collect()
     }
 }
 

@@ -16,7 +16,7 @@ use std::{
 };
 
 use blixt_proto::{
-    model::{Config, Delta},
+    model::{Config, Delta, Kept},
     v1::Capability,
 };
 use blixt_translate::{
@@ -112,6 +112,8 @@ pub(crate) struct Agents {
     acknowledged: u64,
     /// Numbers the states that agents report.
     states: u64,
+    /// What the last publication had the agents keep.
+    kept: BTreeSet<Kept>,
 }
 
 impl Agents {
@@ -197,7 +199,17 @@ impl Agents {
         config: &Config,
         now: Instant,
     ) -> Vec<(String, String)> {
-        if !delta.is_empty() || self.generation == 0 {
+        // Only a snapshot removes what an agent has kept.
+        let needs_snapshot = !self.kept.is_subset(&config.kept);
+        if self.kept != config.kept {
+            self.kept.clone_from(&config.kept);
+            self.log.forget_head();
+        }
+        if needs_snapshot {
+            let streams = self.by_node.values_mut().filter_map(|agent| agent.stream.as_mut());
+            streams.for_each(|stream| stream.sent = None);
+        }
+        if !delta.is_empty() || self.generation == 0 || needs_snapshot {
             self.generation += 1;
             self.log.record(self.generation, delta, now);
         }

@@ -64,6 +64,11 @@ impl UpdateLog {
         self.entries.insert(generation, entry);
     }
 
+    /// For a change that no delta shows.
+    pub(super) fn forget_head(&mut self) {
+        self.head = None;
+    }
+
     /// Forgets how to get anywhere from before this generation.
     pub(super) fn forget_until(&mut self, generation: u64) {
         self.entries = self.entries.split_off(&(generation + 1));
@@ -111,6 +116,7 @@ impl UpdateLog {
                 addresses: config.addresses.values().map(Into::into).collect(),
                 listeners: Vec::new(),
                 cluster: Some((&config.cluster).into()),
+                kept: config.kept.iter().map(Into::into).collect(),
             }))
         });
         let pages = self.pages.values().filter(|page| !page.is_empty());

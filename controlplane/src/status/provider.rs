@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use anyhow::{Result, bail};
 use blixt_api::names::OWNED_BY_GATEWAY_LABEL;
-use blixt_kube::{Backoff, Context, Key, lock, with_timeout};
+use blixt_kube::{Backoff, Context, Key, RequestError, lock};
 use blixt_translate::{
     resources::kinds,
     status::{Manifests, ProviderService, ProviderWrite},
@@ -65,21 +65,23 @@ impl ProviderServices {
             (self.api(kinds::SERVICE, id), self.api(kinds::ENDPOINT_SLICE, id));
         // The cache may not show yet that a user has just made a Service of this name.
         if existing.is_none()
-            && let Some(found) = with_timeout(services.get_metadata_opt(&id.name)).await?
+            && let Some(found) =
+                services.get_metadata_opt(&id.name).await.map_err(RequestError::from)?
             && !found.labels().contains_key(OWNED_BY_GATEWAY_LABEL)
         {
             bail!("Service {id} is someone else's");
         }
         let params = PatchParams::apply(self.context.name).force();
-        let applied =
-            with_timeout(services.patch(&id.name, &params, &Patch::Apply(&manifests.service)))
-                .await?;
+        let applied = services
+            .patch(&id.name, &params, &Patch::Apply(&manifests.service))
+            .await
+            .map_err(RequestError::from)?;
         let owner =
             json!({ "apiVersion": "v1", "kind": "Service", "name": id.name, "uid": applied.uid() });
         for (name, slice) in &manifests.slices {
             let mut slice = slice.clone();
             slice["metadata"]["ownerReferences"] = json!([owner]);
-            with_timeout(slices.patch(name, &params, &Patch::Apply(slice))).await?;
+            slices.patch(name, &params, &Patch::Apply(slice)).await.map_err(RequestError::from)?;
         }
         Ok(())
     }
@@ -87,7 +89,12 @@ impl ProviderServices {
     async fn delete(&self, ProviderService { id, existing, .. }: &ProviderService) -> Result<()> {
         let only_ours = Preconditions { resource_version: existing.clone(), uid: None };
         let params = DeleteParams::default().preconditions(only_ours);
-        match with_timeout(self.api(kinds::SERVICE, id).delete(&id.name, &params)).await {
+        match self
+            .api(kinds::SERVICE, id)
+            .delete(&id.name, &params)
+            .await
+            .map_err(RequestError::from)
+        {
             Err(error) if !error.is_conflict() => Err(error.into()),
             _ => Ok(()),
         }

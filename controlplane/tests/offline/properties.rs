@@ -132,7 +132,7 @@ fn document() -> Json {
         {
             "kind": "Service",
             "metadata": {
-                "name": "lender",
+                "name": "provider",
                 "labels": {"blixt.gateway.networking.k8s.io/owned-by-gateway": "b"},
                 "ownerReferences": [{"apiVersion": "v1", "kind": "Gateway", "name": "b", "uid": ""}],
             },

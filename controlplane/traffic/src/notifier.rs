@@ -29,7 +29,7 @@ pub struct Notifier {
     events: Events,
     clusters: Clusters,
     /// To publish before these are listed would send flows to the wrong backends.
-    unlisted: BTreeSet<&'static str>,
+    unlisted: BTreeSet<Kind>,
     /// The objects to look at next, each with whether its controller must run even if the evaluation
     /// is the same: it reads Services and routings whole, and the store holds only parts.
     stale: BTreeMap<Id, bool>,
@@ -40,8 +40,6 @@ pub struct Notifier {
     services: BTreeMap<Id, Dedup>,
 }
 
-const CLUSTERS: &str = "registered clusters";
-
 impl Notifier {
     pub(crate) fn new(
         splits: Evaluations<Vec<Event>>,
@@ -49,7 +47,7 @@ impl Notifier {
         topologies: Evaluations<Matches>,
         events: Events,
     ) -> Self {
-        let unlisted = kinds::TRAFFIC.map(|it| it.name).into_iter().chain([CLUSTERS]).collect();
+        let unlisted = kinds::TRAFFIC.into_iter().chain([kinds::REMOTE_OBJECTS]).collect();
         let (clusters, stale, waiting, progress, services) = Default::default();
         Self {
             splits,
@@ -65,8 +63,8 @@ impl Notifier {
         }
     }
 
-    /// What a new leader must still hear of before it publishes.
-    pub fn unlisted(&self) -> &BTreeSet<&'static str> {
+    /// The kinds that a new leader has yet to hear of.
+    pub fn unlisted(&self) -> &BTreeSet<Kind> {
         &self.unlisted
     }
 
@@ -86,7 +84,7 @@ impl Notifier {
                 WatchEvent::Deleted((id, _)) => engine.set(&id, None),
             },
             Message::Together(all) => all.into_iter().for_each(|it| self.handle(engine, Input(it))),
-            Message::ClustersListed => _ = self.unlisted.remove(CLUSTERS),
+            Message::ClustersListed => _ = self.unlisted.remove(&kinds::REMOTE_OBJECTS),
             Message::Unreachable(cluster) => {
                 if self.clusters.set_known(&cluster, kinds::SERVICE, false) {
                     self.clusters_changed(engine.state.store());
@@ -115,6 +113,10 @@ impl Notifier {
     ) {
         let store = engine.state.store();
         self.invalidate(store, changes, progress);
+        // The agents have not been given what these objects say, so nothing can be said of them.
+        if engine.state.is_waiting() {
+            return;
+        }
         for (id, forced) in mem::take(&mut self.stale) {
             let job =
                 Job { id: &id, meta: store.object(&id).map(|it| &it.meta), generation, forced };
@@ -144,7 +146,7 @@ impl Notifier {
         }
         engine.set_all(cluster, kind, objects.unwrap_or_default());
         if cluster.is_local() {
-            self.unlisted.remove(kind.name);
+            self.unlisted.remove(&kind);
         }
     }
 

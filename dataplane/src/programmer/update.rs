@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, mem};
 
 use blixt_proto::{
     Invalid, limits,
-    model::{Delta, Frontend},
+    model::{Delta, Frontend, Kept},
     packed, v1,
 };
 use prost::bytes::Bytes;
@@ -22,17 +22,28 @@ struct Listed {
 impl Programmer {
     /// Makes the control plane's part of the maps equal to a snapshot.
     pub(crate) async fn replace(&mut self, snapshot: packed::Snapshot) -> Result<(), Refused> {
-        let packed::Snapshot { seed, addresses, listeners, cluster } = snapshot;
+        let packed::Snapshot { seed, addresses, listeners, cluster, kept } = snapshot;
+        let kept: BTreeSet<_> = kept.into_iter().map(Kept::try_from).collect::<Result<_, _>>()?;
         let mut delta = Delta::try_from(v1::Delta { addresses, cluster, ..v1::Delta::default() })?;
         delta.cluster.get_or_insert_default();
         let known = self.addresses();
         for &ip in known.managed.keys().chain(known.entries.keys()) {
             delta.addresses.entry(ip).or_insert(None);
         }
+        // A node that is new to an address has nothing to keep, and would refuse its clients.
+        for Kept { ip, .. } in &kept {
+            if let Some(Some(address)) = delta.addresses.get_mut(ip) {
+                address.announce &= known.managed.get(ip).is_some_and(|it| it.announce);
+            }
+        }
         let mut named = BTreeSet::new();
         // The models stay in the buffer that they came in, which the stream keeps anyway.
         let listed = self.read(listeners, &mut named)?;
-        let gone = self.listeners.iter().filter(|(frontend, _)| !named.contains(frontend));
+        let stays = |it: &Frontend| {
+            let is_kept = |port| kept.contains(&Kept { ip: it.address.ip(), port });
+            named.contains(it) || is_kept(None) || is_kept(Some((it.protocol, it.address.port())))
+        };
+        let gone = self.listeners.iter().filter(|(frontend, _)| !stays(frontend));
         delta.listeners.extend(gone.map(|(frontend, _)| (*frontend, None)));
         self.update(delta, listed, seed).await
     }

@@ -3,7 +3,10 @@
 use blixt_lab::net::{self, Agent, Family::V4, Pki, Shape};
 use blixt_proto::{
     identity, limits,
-    model::{Config, Protocol::Tcp},
+    model::{
+        Config, Kept,
+        Protocol::{Tcp, Udp},
+    },
     v1::{
         self, Ack, Report, Update, dataplane_client::DataplaneClient, debug_client::DebugClient,
         report, update::Content,
@@ -139,6 +142,32 @@ fn deltas_follow_a_snapshot_and_a_bad_update_changes_nothing() {
         }
         assert_eq!(leader.send(delta()).await.unwrap(), "a snapshot must come first");
     });
+}
+
+#[test]
+fn kept_listeners_stay_and_a_node_that_lacks_them_does_not_announce() {
+    let lab = Lab::new(Shape::Routed, &[]);
+    let serving =
+        |vips: &[u8]| lab.agent.config(vips.iter().flat_map(|vip| to(*vip, &[&lab.pods[0]])));
+    lab.agent.configure(&serving(&[0, 1])).unwrap();
+    let reached = |vip| [Tcp, Udp].map(|it| lab.network.client.ask(it, V4.vip(vip, PORT)).is_ok());
+    let ip = |vip| V4.vip(vip, PORT).ip();
+    let is_announced = |vip| {
+        let mut addresses = lab.agent.status().addresses.into_iter().filter_map(|it| it.address);
+        addresses.find(|it| it.ip == ip(vip).to_string()).unwrap().announce
+    };
+
+    let mut config = serving(&[0, 1, 2]);
+    config.listeners.clear();
+    let ports = [(0, None), (1, Some((Udp, PORT))), (2, None)];
+    config.kept = ports.map(|(vip, port)| Kept { ip: ip(vip), port }).into();
+    lab.agent.configure(&config).unwrap();
+    assert_eq!([0, 1].map(reached), [[true, true], [false, true]]);
+    assert_eq!([0, 1, 2].map(is_announced), [true, true, false]);
+
+    config.kept.clear();
+    lab.agent.configure(&config).unwrap();
+    assert!(is_announced(2) && lab.network.client.ask(Tcp, V4.vip(0, PORT)).is_err());
 }
 
 #[test]

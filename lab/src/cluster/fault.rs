@@ -72,6 +72,20 @@ impl Cluster {
         Fault::until(move || _ = network.sh(&format!("nft delete {table}")))
     }
 
+    /// Drops what the API server sends on a pod's open connections. New ones work.
+    pub fn silence_api_connections(&self, pod: &Object) -> Fault<'_> {
+        let host = self.pod_host(pod);
+        let ports =
+            host.sh(r"ss -Htn state established dport = :443 | sed -E 's/^[^:]*:([0-9]+) .*/\1/'");
+        let ports = ports.lines().collect::<Vec<_>>().join(",");
+        host.sh(&format!(
+            "nft 'table inet silence {{
+                chain input {{ type filter hook input priority 0; tcp dport {{ {ports} }} drop; }}
+            }}'"
+        ));
+        Fault::until(move || _ = host.sh("nft delete table inet silence"))
+    }
+
     /// Kills the API server. The one that replaces it has none of its watches.
     pub fn kill_api_server(&self) -> Fault<'_> {
         let words = self.kill_daemon("cp", "kube-apiserver");

@@ -39,6 +39,16 @@ pub struct ApiServer {
 impl ApiServer {
     /// Starts both on a host, and waits until they serve on its IPv4 address.
     pub fn start(host: &Host) -> Self {
+        Self::start_program(host, "kube-apiserver")
+    }
+
+    /// Like [`start`](Self::start), with the oldest release that Blixt supports.
+    pub fn start_oldest(host: &Host) -> Self {
+        let cache = std::env::var("BLIXT_CACHE").expect("scripts/env.sh sets BLIXT_CACHE");
+        Self::start_program(host, &format!("{cache}/oldest-kubernetes/bin/kube-apiserver"))
+    }
+
+    fn start_program(host: &Host, program: &str) -> Self {
         let dir = TempDir::new().expect("a temporary folder");
         let (path, ip) = (dir.path().display(), host.ip(V4));
         let key = KeyPair::generate().expect("a key can be made");
@@ -71,7 +81,7 @@ impl ApiServer {
         let arguments = [
             // Collecting less garbage leaves more of a small machine to what is being measured.
             "GOGC=400",
-            "kube-apiserver",
+            program,
             "--etcd-servers=http://127.0.0.1:2379",
             &format!("--advertise-address={ip}"),
             &format!("--secure-port={PORT}"),

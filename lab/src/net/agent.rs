@@ -281,5 +281,6 @@ pub fn snapshot(config: &Config) -> v1::Snapshot {
         addresses: config.addresses.values().map(Into::into).collect(),
         listeners: config.listeners.values().map(|listener| (&**listener).into()).collect(),
         cluster: Some((&config.cluster).into()),
+        kept: config.kept.iter().map(Into::into).collect(),
     }
 }

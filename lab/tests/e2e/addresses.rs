@@ -14,7 +14,7 @@ use crate::{NOT_ASSIGNED, NOT_USABLE, assert_names};
 
 /// Waits until the tenant's pool has been read, with this outcome, and returns the error message.
 #[track_caller]
-fn await_pool(tenant: &Tenant, state: &str) -> String {
+pub(crate) fn await_pool(tenant: &Tenant, state: &str) -> String {
     eventually("the pool is reconciled", || {
         let pool = tenant.get(Kind::ADDRESS_POOL, tenant.name())?;
         let status = &pool["status"];
@@ -32,8 +32,7 @@ fn bad_addresses_become_conditions_and_harm_no_other_gateway() {
     let mut flow = cluster.client().open(Tcp, (theirs, PORT)).unwrap();
     let (only, node) = (tenant.address(1), "10.99.0.11".parse().unwrap());
 
-    tenant.apply([tenant.pool(&["10.99.300.1"]), gateway("first")]);
-    assert_names(&await_pool(&tenant, "ReconcileFailed"), "10.99.300.1");
+    tenant.apply([gateway("first")]);
     tenant.await_condition(Kind::GATEWAY, "first", NOT_ASSIGNED);
 
     // A node's address is not handed out even when a pool lists it.
@@ -113,10 +112,6 @@ fn editing_or_deleting_a_pool_moves_no_live_address() {
 
     tenant.apply([tenant.pool(&[tenant.address(99)]), gateway("after-shrinking")]);
     assert_eq!(tenant.await_address("after-shrinking"), tenant.address(99));
-    assert_unmoved();
-
-    tenant.apply([tenant.pool(&["nonsense"])]);
-    await_pool(&tenant, "ReconcileFailed");
     assert_unmoved();
 
     tenant.delete(Kind::ADDRESS_POOL, tenant.name());

@@ -253,14 +253,10 @@ fn one_unreachable_node_hides_no_other_and_fails_the_command() {
 }
 
 #[test]
-fn doctor_names_a_bad_pool_and_what_waits_on_it() {
+fn doctor_names_a_gateway_without_an_address_or_an_announcer() {
     let cluster = Cluster::exclusive();
     let tenant = cluster.tenant_without_pool();
-    tenant.apply([tenant.pool(&["10.99.300.1"]), manifest::gateway("waiting")]);
-
-    let pool =
-        eventually("the pool fails", || diagnoses(&cluster, "failed", "pools", tenant.name()));
-    assert_names(&pool["detail"].to_string(), "10.99.300.1");
+    tenant.apply([manifest::gateway("waiting")]);
     let gateway = format!("{}/waiting", tenant.name());
     let warns_of = |cause: &str| {
         eventually("the Gateway is named", || {

@@ -106,6 +106,12 @@ fn the_control_plane_meets_the_restricted_pod_security_standard() {
 }
 
 #[test]
+fn a_server_side_apply_does_not_conflict_with_the_documented_install() {
+    let cluster = Cluster::shared();
+    cluster.kubectl(&["apply", "--server-side", "--dry-run=server", "-f", &dist("install.yaml")]);
+}
+
+#[test]
 fn the_demo_shows_answers_from_both_nodes_and_cleans_up() {
     let _permit = reserve_lab();
     let temporary = tempfile::tempdir().unwrap();

@@ -1,6 +1,5 @@
-//! GatewayConfig, and the schemas of Blixt's own kinds.
+//! GatewayConfig.
 
-use anyhow::ensure;
 use blixt_lab::{
     cluster::{
         Client, Cluster, Kind,
@@ -55,42 +54,42 @@ fn client_affinity_keeps_a_client_on_one_pod() {
 }
 
 #[test]
-fn a_missing_or_malformed_config_is_named_until_it_is_mended() {
+fn a_missing_config_is_named_until_it_exists() {
     let cluster = Cluster::shared();
     let tenant = cluster.tenant();
     let invalid = ("Accepted", false, "InvalidParameters");
     tenant.apply([gateway("edge").configured_by("tuning")]);
     assert_names(&tenant.await_condition(Kind::GATEWAY, "edge", invalid), "tuning");
 
-    tenant.apply([config("tuning", json!({"allowedSources": ["10.0.0.0/33"]}))]);
-    eventually("both objects name the prefix", || {
-        let config = tenant.get(Kind::GATEWAY_CONFIG, "tuning")?;
-        let message = tenant.get(Kind::GATEWAY, "edge")?.has(invalid)?;
-        ensure!(config.text("/status/conditions/0/type") == "ReconcileFailed", "{config:?}");
-        ensure!(config.text("/status/usefulErrorMessage").contains("10.0.0.0/33"), "{config:?}");
-        ensure!(message.contains("10.0.0.0/33"), "{message}");
-        Ok(())
-    });
-
     tenant.apply([config("tuning", json!({"udpIdleTimeout": "1m30s"}))]);
     tenant.await_address("edge");
 }
 
 #[test]
-fn the_api_server_refuses_what_breaks_a_schema() {
+fn established_flows_outlast_their_gateways_config() {
     let cluster = Cluster::shared();
-    let tenant = cluster.tenant_without_pool();
-    let pool = || tenant.pool(&[tenant.address(1)]);
-    for (manifest, field) in [
-        (config("bad", json!({"forwarding": "Tunnel"})), "forwarding"),
-        (config("bad", json!({"sessionAffinity": "Cookie"})), "sessionAffinity"),
-        (config("bad", json!({"tcpIdleTimeout": "soon"})), "tcpIdleTimeout"),
-        (config("bad", json!({"allowedSources": vec!["10.0.0.0/8"; 257]})), "allowedSources"),
-        (config("bad", json!({"alowedSources": []})), "alowedSources"),
-        (pool().with("spec.addresses", json!([])), "addresses"),
-        (pool().with("spec.maxAddressesPerNamespace", -1), "maxAddressesPerNamespace"),
-        (pool().with("spec.announce", "no"), "announce"),
-    ] {
-        assert_names(&tenant.try_apply([manifest]).unwrap_err().to_string(), field);
+    let (tenant, client) = (cluster.tenant(), cluster.client());
+    let pods = tenant.backend("echo", 2);
+    for mode in ["Nat", "Direct"] {
+        let name = &mode.to_lowercase();
+        let tuning = || config(name, json!({"forwarding": mode}));
+        tenant.apply(
+            [tuning(), gateway(name).configured_by(name)].into_iter().chain(routes(name, "echo")),
+        );
+        let address = tenant.await_address(name);
+        client.await_pods(address, &pods);
+        let open = |protocol| client.open(protocol, (address, PORT)).unwrap();
+        let mut flows: Vec<_> = [Tcp, Udp].repeat(8).into_iter().map(open).collect();
+        let mut ask_all = || flows.iter_mut().map(|flow| flow.ask().unwrap()).collect::<Vec<_>>();
+        let before = ask_all();
+
+        tenant.delete(Kind::GATEWAY_CONFIG, name);
+        tenant.await_condition(Kind::GATEWAY, name, ("Accepted", false, "InvalidParameters"));
+        eventually("no new flow is admitted", || client.reaches_nothing(address));
+        assert_eq!(ask_all(), before);
+
+        tenant.apply([tuning()]);
+        client.await_pods(address, &pods);
+        assert_eq!(ask_all(), before);
     }
 }

@@ -106,7 +106,7 @@ fn an_idle_cluster_gets_no_writes_even_from_a_new_leader() {
     let cluster = Cluster::exclusive();
     let (tenant, other) = (cluster.tenant(), cluster.tenant());
     let broken =
-        [config("bad", json!({"allowedSources": ["?"]})), gateway("broken").at(&["192.0.2.1"])];
+        [config("unused", json!({"forwarding": "Nat"})), gateway("broken").at(&["192.0.2.1"])];
     tenant.apply(broken.into_iter().chain(routes("broken", "missing")));
     tenant.await_condition(Kind::GATEWAY, "broken", NOT_USABLE);
     tenant.serve("echo", 1);

@@ -1,11 +1,12 @@
 //! What the API server says about Blixt's health.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use blixt_api::{AddressPoolStatus, names};
 use k8s_openapi::api::{
     apps::v1::Deployment,
+    coordination::v1::Lease,
     core::v1::{Node, Secret},
 };
 use kube::{
@@ -32,6 +33,7 @@ pub(super) async fn examine(
     let outcomes = [
         ("crds", crds(cluster).await),
         ("controlplane", controlplane(cluster).await.map(|finding| vec![finding])),
+        ("caches", caches(cluster).await),
         ("certificates", secrets(cluster).await),
         ("pools", pools(cluster).await),
         ("gateways", gateways(cluster, unowned).await),
@@ -77,18 +79,44 @@ async fn controlplane(cluster: &Cluster) -> Result<Finding> {
         return Ok(check.failed(format!("no such Deployment in {}", cluster.namespace), INSTALL));
     };
     let kubectl = format!("kubectl -n {}", cluster.namespace);
-    if deployment.spec.and_then(|spec| spec.replicas) == Some(0) {
+    let replicas = deployment.spec.and_then(|spec| spec.replicas).unwrap_or(1);
+    if replicas == 0 {
         let remedy = format!("`{kubectl} scale deployment/{name} --replicas 2`");
         return Ok(check.failed("scaled to zero", remedy));
     }
     if let Some(ready @ 1..) = deployment.status.and_then(|status| status.ready_replicas) {
-        return Ok(check.ok(format!("{ready} ready")));
+        if ready >= replicas {
+            return Ok(check.ok(format!("{ready} ready")));
+        }
+        return Ok(check.warning(
+            format!("{ready} of {replicas} ready"),
+            format!("A leader is not ready while a watch fails. See `{kubectl} describe pods`."),
+        ));
     }
     let why = cluster.pods(Component::Controlplane, None).await?.iter().find_map(why_down);
     Ok(check.failed(
         output::text::join(&["no pod is ready", &why.unwrap_or_default()], ": "),
         format!("Its log says what it waits for: `{kubectl} logs deployment/{name}`."),
     ))
+}
+
+/// What the leader says on its Lease about the kinds that it cannot follow.
+async fn caches(cluster: &Cluster) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for lease in cluster.api::<Lease>().list_metadata(&ListParams::default()).await? {
+        let Some(stale) = lease.annotations().get(names::STALE_CACHES_ANNOTATION) else { continue };
+        for (kind, error) in serde_json::from_str::<BTreeMap<String, String>>(stale)? {
+            findings.push(Check::new("caches", &kind).failed(
+                format!("{} cannot list or watch {kind} objects: {error}", lease.name_any()),
+                "What uses that kind does not change until it can. Restore the rights in \
+                 install.yaml, or repair the conversion webhook in the kind's CRD.",
+            ));
+        }
+    }
+    if findings.is_empty() {
+        findings.push(Check::new("caches", "").ok("no watch is failing"));
+    }
+    Ok(findings)
 }
 
 /// Asks for metadata only, so that no key is sent. Agents report on their own certificates.

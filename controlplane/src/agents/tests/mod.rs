@@ -151,7 +151,7 @@ fn agents_that_join_and_lag_at_any_time_come_to_the_same_configuration() {
     let mut catch_up = |fixture: &mut Fixture, index: usize| {
         while !fixture.streams[nodes[index]].is_empty() {
             match fixture.apply(nodes[index]).1 {
-                Content::Snapshot(v1::Snapshot { seed, addresses, listeners, cluster }) => {
+                Content::Snapshot(v1::Snapshot { seed, addresses, listeners, cluster, .. }) => {
                     let whole = v1::Delta { addresses, listeners, cluster, ..v1::Delta::default() };
                     configs[index] = Config { seed, ..Config::default() };
                     configs[index].apply(whole.try_into().unwrap());
@@ -289,4 +289,18 @@ fn an_agent_is_sent_nothing_while_a_setting_is_in_use_that_it_lacks() {
     fixture.change(&listeners(1..2, Some("nat")));
     let update = v1::Update::decode(&*updates.try_recv().unwrap().content.concat()).unwrap();
     assert!(matches!(update.content, Some(Content::Snapshot(_))));
+}
+
+#[test]
+fn a_listener_that_is_no_longer_kept_brings_a_snapshot() {
+    let mut fixture = Fixture::new(&["a"], &[]);
+    fixture.config.kept = [Kept { ip: ip(1), port: Some((Protocol::Udp, 53)) }].into();
+    fixture.open("a", LINK, &[]);
+    let (1, Content::Snapshot(first)) = fixture.apply("a") else { panic!() };
+    assert_eq!(Kept::try_from(first.kept[0].clone()).ok().as_ref(), fixture.config.kept.first());
+
+    fixture.config.kept.clear();
+    fixture.publish(&[]);
+    let (2, Content::Snapshot(second)) = fixture.apply("a") else { panic!() };
+    assert_eq!(second.kept, []);
 }

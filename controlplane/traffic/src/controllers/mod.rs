@@ -60,11 +60,15 @@ pub fn start(
     let (registry, namespace) =
         (Registry::new(context, messages.clone(), clients), namespace.to_owned());
     tasks.spawn(async move {
-        future::join3(splits.ready(), routings.ready(), topologies.ready()).await;
-        if !(splits.is_served() || routings.is_served() || topologies.is_served()) {
-            messages.send(Message::ClustersListed).await.ok();
-        }
+        let none_served = async {
+            future::join3(splits.ready(), routings.ready(), topologies.ready()).await;
+            if !(splits.is_served() || routings.is_served() || topologies.is_served()) {
+                messages.send(Message::ClustersListed).await.ok();
+            }
+            future::pending::<()>().await;
+        };
         tokio::select! {
+            () = none_served => {}
             () = splits.served() => {}
             () = routings.served() => {}
             () = topologies.served() => {}

@@ -23,6 +23,10 @@ pub const TRAFFIC_TOPOLOGY: Kind =
 pub const BACKEND_ROUTING: Kind =
     Kind(&KindInfo::new::<Routing>(ROLLOUT_GROUP, "BackendRouting").at(ALPHA).policy());
 
+/// Stands for all objects of the registered clusters, until each has been listed or has failed.
+pub const REMOTE_OBJECTS: Kind =
+    Kind(&KindInfo::new::<Workload>("", "registered cluster").policy());
+
 /// The kinds of `install-traffic.yaml`.
 pub const TRAFFIC: [Kind; 3] = [TRAFFIC_SPLIT, TRAFFIC_TOPOLOGY, BACKEND_ROUTING];
 

@@ -8,7 +8,7 @@
 //! Service's own namespace, or in the one of that name in another cluster.
 
 use blixt_translate::{
-    ir::{Destination, Port, Target},
+    ir::{Destination, Port, Rewritten, Target},
     resources::Service,
     store::{ClusterName, Id, Ref, View},
 };
@@ -18,16 +18,18 @@ use super::{ClusterWeights, ForkOwner, Routing, Split, kinds};
 const NOWHERE: Destination = Destination::Priority(Vec::new());
 
 /// The core's [`Rewrite`](blixt_translate::ir::Rewrite).
-pub fn rewrite(view: &View<'_>, route: &Id, root: &Id, port: Port) -> Option<Destination> {
+pub fn rewrite(view: &View<'_>, route: &Id, root: &Id, port: Port) -> Option<Rewritten> {
     let shifting = Routing::shifting(view, route, root);
-    let has_weights = ClusterWeights::in_effect(view, root).is_some();
-    if shifting.is_empty() && !has_weights && Split::of(view, root).is_none() {
+    let of_clusters = ClusterWeights::in_effect(view, root).map(|_| root);
+    let objects = shifting.iter().map(|it| it.id).chain(Split::of(view, root).map(|it| it.id));
+    let by: Vec<_> = objects.chain(of_clusters).cloned().collect();
+    if by.is_empty() {
         return None;
     }
     let port = Resolver { view, port };
     // The connections to a split's backends must outlast a routing's taking over.
     let instead = |new, former| Destination::Weighted(vec![(1, new), (0, former)]);
-    Some(match Routing::governing(&shifting, None) {
+    let destination = match Routing::governing(&shifting, None) {
         Some(routing) => instead(
             shift(routing, |name| port.across(root, |origin| port.fork(routing, origin, name))),
             port.across(root, |origin| port.split(origin)),
@@ -41,7 +43,8 @@ pub fn rewrite(view: &View<'_>, route: &Id, root: &Id, port: Port) -> Option<Des
                 None => split,
             }
         }),
-    })
+    };
+    Some(Rewritten { destination, by })
 }
 
 /// No flow is refused for the sake of a canary: a fork without endpoints leaves its share to the

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
 use blixt_api::{Event, Reason};
-use blixt_kube::{Backoff, Context, WatchEvent, describe, lock};
+use blixt_kube::{Backoff, Context, STALE_AFTER, WatchEvent, describe, lock};
 use blixt_translate::store::{ClusterName, Kind};
 use futures::{
     StreamExt,
@@ -36,6 +36,8 @@ enum Failure {
     Silent,
     #[error("its kubeconfig may not list and watch {0}s in all namespaces")]
     Denied(Kind),
+    #[error("its {0}s cannot be listed or watched: {1}")]
+    Stale(Kind, String),
     #[error("a request failed")]
     Request(#[source] Box<kube::Error>),
 }
@@ -121,6 +123,9 @@ impl Connection {
     }
 
     async fn probe(&self) -> Result<(), Failure> {
+        let mut stale = self.context.metrics.stale.lasting(STALE_AFTER);
+        let behind = |kind: Kind| Some(Failure::Stale(kind, stale.remove(kind.name)?));
+        kinds::REMOTE.into_iter().find_map(behind).map_or(Ok(()), Err)?;
         let answer = timeout(PROBE_TIMEOUT, self.context.ping()).await;
         answer.map_err(|_| Failure::Silent)?.map_err(|error| Failure::Request(error.into()))
     }

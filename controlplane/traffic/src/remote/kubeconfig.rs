@@ -89,7 +89,7 @@ impl Registration {
         let kubeconfig = kubeconfig.map_err(|_| Refusal::Unreadable)?;
         check_is_self_contained(&kubeconfig)?;
         let config = Config::try_from(kubeconfig).map_err(Refusal::Incomplete)?;
-        Client::try_from(config).map_err(|_| Refusal::Unusable)
+        blixt_kube::client(config).map_err(|_| Refusal::Unusable)
     }
 }
 

@@ -132,7 +132,7 @@ impl Registry {
         match client {
             Ok(client) => {
                 let connection = Connection {
-                    context: Context { client, ..self.context.clone() },
+                    context: self.context.for_cluster(client),
                     cluster: cluster.clone(),
                     namespaces: new.namespaces(),
                     messages: self.messages.clone(),

@@ -16,7 +16,7 @@ use crate::{
     index::Index,
     ipam::Assignment,
     ir::Rewrite,
-    resources::{Node, Parameters, Pool, kinds},
+    resources::{Node, Parameters, Pool, Service, kinds},
     sources::{self, Source},
     state::{self, State},
     status::{Desired, Finalizer, Query},
@@ -90,6 +90,18 @@ impl Engine {
         self.retain(kind, |id| id.cluster != *cluster || listed.contains(id));
         for (id, object) in objects {
             self.set(&id, Some(object));
+        }
+    }
+
+    /// Takes the kinds that have never been listed. What depends on one stays as the agents have it.
+    pub fn set_unlisted(&mut self, kinds: BTreeSet<Kind>) {
+        if mem::replace(&mut self.state.store.unlisted, kinds) != self.state.store.unlisted {
+            let store = &self.state.store;
+            self.stale
+                .owners
+                .extend(self.sources.iter().flat_map(|it| store.ids(it.owner_kind())).cloned());
+            let written = store.all_ids().filter(|id| self.writes(id.kind));
+            self.changes.objects.extend(written.cloned().collect::<Vec<_>>());
         }
     }
 
@@ -219,9 +231,12 @@ impl Engine {
                 next.is_some_and(|(owner, _)| owner.namespace == id.name)
             });
         }
-        let nodes =
-            old.into_iter().chain(self.state.store.object(id)).filter_map(Object::get::<Node>);
-        let mut addresses = nodes.flat_map(|node| &node.addresses);
+        let objects = || old.into_iter().chain(self.state.store.object(id));
+        let of_nodes = objects().filter_map(Object::get::<Node>).flat_map(|it| &it.addresses);
+        let of_services = objects()
+            .filter_map(Object::get::<Service>)
+            .flat_map(|it| it.held.iter().chain(&it.requested));
+        let mut addresses = of_nodes.chain(of_services);
         id.kind == kinds::ADDRESS_POOL || addresses.any(|ip| self.state.bears_on_allocation(*ip))
     }
 

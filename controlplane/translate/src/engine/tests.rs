@@ -13,6 +13,7 @@ use super::*;
 use crate::{
     ir::{AddressRequest, Backend, Listener, LoadBalancer, Port, Target},
     resources::{AddressMode, Service},
+    store::KindInfo,
 };
 
 /// Before an engine has first published, objects only pile up, as they do while a leader lists.
@@ -56,23 +57,29 @@ fn listing(mut engine: Engine) -> (Engine, Id) {
     );
     set(&mut engine, kinds::GATEWAY_CONFIG, "db", json!({ "spec": {} }));
     let gateway = set_gateway(&mut engine, &[80]);
-    let rules = [json!({ "backendRefs": [{ "name": "db", "port": 80 }] })];
-    let route = json!({ "parentRefs": [{ "name": "db" }], "rules": rules });
-    set(&mut engine, kinds::TCP_ROUTE, "db", json!({ "spec": route }));
+    set(&mut engine, kinds::TCP_ROUTE, "db", json!({ "spec": route_spec() }));
     set(&mut engine, kinds::SERVICE, "db", json!({ "spec": { "ports": [{ "port": 80 }] } }));
     set_endpoint(&mut engine, "10.0.0.1");
     (engine, gateway)
 }
 
+fn route_spec() -> Value {
+    let rules = [json!({ "backendRefs": [{ "name": "db", "port": 80 }] })];
+    json!({ "parentRefs": [{ "name": "db" }], "rules": rules })
+}
+
 fn set_gateway(engine: &mut Engine, ports: &[u16]) -> Id {
+    set(engine, kinds::GATEWAY, "db", json!({ "spec": gateway_spec(ports) }))
+}
+
+fn gateway_spec(ports: &[u16]) -> Value {
     let listener = |port| json!({ "name": format!("p{port}"), "protocol": "TCP", "port": port });
     let parameters = json!({ "group": "blixt.dev", "kind": "GatewayConfig", "name": "db" });
-    let spec = json!({
+    json!({
         "gatewayClassName": "blixt",
         "listeners": ports.iter().map(listener).collect::<Value>(),
         "infrastructure": { "parametersRef": parameters },
-    });
-    set(engine, kinds::GATEWAY, "db", json!({ "spec": spec }))
+    })
 }
 
 /// Each published listener, with its mode and its endpoints.
@@ -110,6 +117,7 @@ impl Source for Services {
             let policy = Policy { forwarding: Forwarding::Direct, ..Policy::default() };
             LoadBalancer {
                 seniority: service.seniority(),
+                waiting: None,
                 request: AddressRequest {
                     active: true,
                     ports: [port].into(),
@@ -214,4 +222,68 @@ fn a_leader_that_is_still_listing_keeps_one_version_of_each_object() {
     let replaced = engine.take_changes().replaced;
     assert_eq!(replaced.len(), engine.state.store.all_ids().count());
     assert!(replaced.iter().all(|(_, old)| old.is_none()));
+}
+
+#[test]
+fn a_kind_that_is_not_listed_holds_up_only_the_listeners_that_use_it() {
+    const POLICY: Kind = Kind(&KindInfo::new::<Service>("example.com", "Policy").policy());
+    let served = ["192.0.2.1:80 Nat [10.0.0.1:8080]".to_owned()];
+    for (kind, is_shifted, is_served, waits) in [
+        (kinds::UDP_ROUTE, false, true, false),
+        (kinds::REFERENCE_GRANT, false, true, false),
+        (kinds::LISTENER_SET, false, true, false),
+        (POLICY, false, true, false),
+        (POLICY, true, false, true),
+        (kinds::TCP_ROUTE, false, false, true),
+        (kinds::GATEWAY_CONFIG, false, false, true),
+        (kinds::ADDRESS_POOL, false, true, true),
+    ] {
+        // As a new leader finds it.
+        let (mut engine, gateway) = listing(Engine::new(0, |_, _, _, _| None));
+        engine.set(&gateway, None);
+        let announced = [json!({ "type": "blixt.dev/Announced", "reason": "Announced" })];
+        let status = json!({ "addresses": [{ "value": "192.0.2.1" }], "conditions": announced });
+        set(
+            &mut engine,
+            kinds::GATEWAY,
+            "db",
+            json!({ "spec": gateway_spec(&[80]), "status": status }),
+        );
+        let shifted = is_shifted.then(|| json!({ "type": "blixt.dev/Shifted" }));
+        let status = json!({ "parents": [{ "conditions": Vec::from_iter(shifted) }] });
+        set(&mut engine, kinds::TCP_ROUTE, "db", json!({ "spec": route_spec(), "status": status }));
+        engine.retain(kind, |_| false);
+        engine.set_unlisted([kind].into());
+        engine.recompute();
+
+        assert_eq!(published(&engine), if is_served { &served[..] } else { &[] }, "{kind}");
+        assert_eq!(engine.state.config().kept.len(), usize::from(!is_served), "{kind}");
+        let route = Id::new(kinds::TCP_ROUTE, "default", "db");
+        let held = (kind != kinds::TCP_ROUTE).then_some(Finalizer::Hold(DATAPLANE_FINALIZER));
+        assert_eq!(engine.desired(Query::offline(&route)).finalizer, held, "{kind}");
+        let Desired { status, events, provider, .. } = engine.desired(Query::offline(&gateway));
+        assert_eq!((status.is_none(), provider), (waits, None), "{kind}");
+        assert_eq!(events[0].message.contains(kind.name), waits, "{kind}");
+
+        engine.set(&gateway, None);
+        engine.recompute();
+        assert!(engine.state.config().kept.is_empty(), "{kind}");
+    }
+}
+
+#[test]
+fn an_edit_that_starts_to_use_an_unlisted_kind_removes_no_listener() {
+    let (mut engine, _) = serving(Engine::new(0, |_, _, _, _| None));
+    engine.set_unlisted([kinds::REFERENCE_GRANT].into());
+    let mut route = route_spec();
+    route["rules"][0]["backendRefs"][0]["namespace"] = "other".into();
+    set(&mut engine, kinds::TCP_ROUTE, "db", json!({ "spec": route }));
+    set_endpoint(&mut engine, "10.0.0.2");
+    assert_eq!(published(&engine), ["192.0.2.1:80 Nat [10.0.0.2:8080]"]);
+
+    // Its own settings still apply.
+    set(&mut engine, kinds::GATEWAY_CONFIG, "db", json!({ "spec": { "forwarding": "Direct" } }));
+    assert_eq!(published(&engine), ["192.0.2.1:80 Direct [10.0.0.2:8080]"]);
+    set_gateway(&mut engine, &[81]);
+    assert_eq!(published(&engine), [""; 0]);
 }

@@ -16,6 +16,8 @@ use crate::{
 
 pub(super) struct Allocations<'a> {
     nodes: BTreeMap<IpAddr, &'a Id>,
+    /// What other load balancers' Services hold, and what is asked for and cannot be had yet.
+    reserved: BTreeMap<IpAddr, &'a Id>,
     entries: BTreeMap<IpAddr, Entry<'a>>,
     by_namespace: BTreeMap<&'a str, BTreeSet<IpAddr>>,
 }
@@ -32,7 +34,8 @@ impl<'a> Allocations<'a> {
         let nodes = store.all::<Node>(kinds::NODE);
         let nodes =
             nodes.flat_map(|node| node.content.addresses.iter().map(move |ip| (*ip, node.id)));
-        Self { nodes: nodes.collect(), entries: BTreeMap::new(), by_namespace: BTreeMap::new() }
+        let (reserved, entries, by_namespace) = Default::default();
+        Self { nodes: nodes.collect(), reserved, entries, by_namespace }
     }
 
     /// Refuses an address that nobody may have. Serving a node's own would capture its traffic.
@@ -50,6 +53,35 @@ impl<'a> Allocations<'a> {
 
     pub(super) fn is_free(&self, ip: IpAddr) -> bool {
         !self.entries.contains_key(&ip) && !self.nodes.contains_key(&ip)
+    }
+
+    /// Whether it may go to an owner that takes any address.
+    pub(super) fn is_spare(&self, ip: IpAddr) -> bool {
+        self.is_free(ip) && !self.reserved.contains_key(&ip)
+    }
+
+    /// Keeps a spare address for an object, as one of its namespace's.
+    pub(super) fn reserve(&mut self, ip: IpAddr, object: &'a Id) {
+        if self.is_spare(ip) {
+            self.reserved.insert(ip, object);
+            self.by_namespace.entry(&object.namespace).or_default().insert(ip);
+        }
+    }
+
+    pub(super) fn check_unreserved(&self, ip: IpAddr, owner: &Id) -> Result<(), Error> {
+        match self.reserved.get(&ip) {
+            None => Ok(()),
+            Some(other) if other.namespace == owner.namespace => {
+                Err(unusable(ip, &format!("belongs to {} {other}", other.kind)))
+            }
+            Some(other) => {
+                Err(unusable(ip, &format!("belongs to a {} in another namespace", other.kind)))
+            }
+        }
+    }
+
+    pub(super) fn reserved(&self) -> impl Iterator<Item = IpAddr> {
+        self.reserved.keys().copied()
     }
 
     pub(super) fn assigned(&self) -> impl Iterator<Item = IpAddr> {

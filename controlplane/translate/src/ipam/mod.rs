@@ -18,7 +18,7 @@ pub use self::pools::PoolUsage;
 use self::{allocations::Allocations, pools::Pools, requester::Requester};
 use crate::{
     ir::{AddressRequest, Port},
-    resources::AddressMode,
+    resources::{AddressMode, Service, kinds},
     store::{Id, Store},
 };
 
@@ -99,7 +99,14 @@ pub(crate) fn allocate<'a>(
     for requester in &mut all {
         requester.borrow(&pools, &mut allocations);
     }
+    for service in store.all::<Service>(kinds::SERVICE).filter(|it| it.id.cluster.is_local()) {
+        service.held.iter().for_each(|ip| allocations.reserve(*ip, service.id));
+        reserve(service.requested.iter(), service.id, &pools, &mut allocations);
+    }
     all.iter_mut().filter(|it| it.uses_pools()).for_each(|it| it.grant(&pools, &mut allocations));
+    for Requester { id, request, .. } in all.iter().filter(|it| !it.request.active) {
+        reserve(request.addresses.iter().flatten(), id, &pools, &mut allocations);
+    }
     all.iter_mut()
         .filter(|it| it.uses_pools())
         .for_each(|it| it.fill(&mut pools, &mut allocations));
@@ -107,6 +114,20 @@ pub(crate) fn allocate<'a>(
 
     let owners = all.into_iter().map(|it| it.finish(&pools)).collect();
     Assignments { owners, pools: pools.usage(&allocations) }
+}
+
+/// Reserves what the object's namespace could be granted, so that nobody can tie up more than that.
+fn reserve<'a, 'b>(
+    addresses: impl Iterator<Item = &'b IpAddr>,
+    object: &'a Id,
+    pools: &Pools<'_>,
+    allocations: &mut Allocations<'a>,
+) {
+    for &ip in addresses {
+        if pools.grant(ip, object, &AddressRequest::default(), allocations).is_ok() {
+            allocations.reserve(ip, object);
+        }
+    }
 }
 
 /// Whether any pool contains the address.

@@ -1,6 +1,9 @@
 //! The cluster's pools taken together: what an owner may have, and what is free.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use super::{Conflicts, Error, allocations::Allocations, unusable};
 use crate::{
@@ -94,6 +97,7 @@ impl<'a> Pools<'a> {
         allocations: &Allocations<'_>,
     ) -> Result<AddressMode, Error> {
         allocations.check(ip)?;
+        allocations.check_unreserved(ip, owner)?;
         let shared = allocations.held_in(&owner.namespace).any(|held| held == ip);
         let mut refusals = Vec::new();
         for candidate in self.candidates(owner, request) {
@@ -137,14 +141,22 @@ impl<'a> Pools<'a> {
         let mut refusals = Vec::new();
         for candidate in self.candidates(owner, request) {
             let allocated = candidate.and_then(|(id, pool)| {
+                if !pool.auto_assign && request.pool.is_none() {
+                    return Err(format!(
+                        "AddressPool {id} has autoAssign: false, and is not named"
+                    ));
+                }
                 let present = || Family::BOTH.into_iter().filter(|it| pool.first(*it).is_some());
                 let families = family.map_or_else(|| present().collect(), |family| vec![family]);
                 within_cap(id, pool, families.len(), owner, allocations)?;
                 let free = families.into_iter().map(|family| {
-                    let fits = |ip: &IpAddr| {
-                        Family::of(*ip) == family && pool.contains(*ip) && allocations.is_free(*ip)
-                    };
                     let ip = self.next_free(id, pool, family, allocations);
+                    let fits = |ip: &IpAddr| {
+                        Family::of(*ip) == family
+                            && pool.contains(*ip)
+                            && allocations.is_spare(*ip)
+                            && self.reserved_until(pool, *ip).is_none()
+                    };
                     let ip = ip.or_else(|| last_resort.keys().copied().find(fits))?;
                     Some((ip, self.mode(ip)?))
                 });
@@ -165,10 +177,21 @@ impl<'a> Pools<'a> {
         family: Family,
         allocations: &Allocations<'_>,
     ) -> Option<IpAddr> {
-        let is_free = |ip: &IpAddr| allocations.is_free(*ip) && !self.conflicts.contains_key(ip);
-        let cursor = self.cursors.entry((id, family)).or_insert_with(|| pool.first(family));
-        *cursor = pool.ascending((*cursor)?).find(is_free);
-        *cursor
+        let is_free = |ip: &IpAddr| allocations.is_spare(*ip) && !self.conflicts.contains_key(ip);
+        let start = self.cursors.get(&(id, family)).copied().unwrap_or_else(|| pool.first(family));
+        let mut next = pool.ascending(start?).find(is_free);
+        // A reserved range is passed in one step, as an IPv6 one is too long to walk.
+        while let Some(end) = next.and_then(|ip| self.reserved_until(pool, ip)) {
+            next = pool.ascending(end).filter(|ip| *ip > end).find(is_free);
+        }
+        self.cursors.insert((id, family), next);
+        next
+    }
+
+    /// Where the range ends in which a pool without `autoAssign` keeps `ip` from `pool`.
+    fn reserved_until(&self, pool: &Pool, ip: IpAddr) -> Option<IpAddr> {
+        let mut reserving = self.valid().filter(|(_, it)| pool.auto_assign && !it.auto_assign);
+        reserving.find_map(|(_, it)| it.end_of_range(ip))
     }
 
     pub(super) fn usage(&self, allocations: &Allocations<'_>) -> BTreeMap<Id, PoolUsage> {
@@ -179,7 +202,9 @@ impl<'a> Pools<'a> {
             let of_nodes =
                 allocations.node_addresses().filter(|ip| pool.contains(*ip)).count() as u128;
             let is_others = |ip: &&IpAddr| pool.contains(**ip) && allocations.is_free(**ip);
-            let of_others = self.conflicts.keys().filter(is_others).count() as u128;
+            let others: BTreeSet<_> =
+                self.conflicts.keys().copied().chain(allocations.reserved()).collect();
+            let of_others = others.iter().filter(is_others).count() as u128;
             let available = pool.size() - assigned - of_nodes - of_others;
             (id.clone(), PoolUsage { assigned: clamp(assigned), available: clamp(available) })
         });

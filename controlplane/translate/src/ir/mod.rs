@@ -16,7 +16,7 @@ use std::{
 use blixt_proto::model::{Origin, Policy, Protocol};
 use derive_more::Display;
 
-use crate::store::{Id, Seniority, View};
+use crate::store::{Id, Kind, Seniority, View};
 
 /// What one object, its *owner*, asks of Blixt.
 #[derive(Debug, PartialEq)]
@@ -26,6 +26,17 @@ pub(crate) struct LoadBalancer {
     pub(crate) request: AddressRequest,
     /// What the agents get, on each of its addresses.
     pub(crate) listeners: Vec<Arc<Listener>>,
+    pub(crate) waiting: Option<Box<Waiting>>,
+}
+
+/// What is not known of a load balancer, because a kind that it depends on cannot be listed.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Waiting {
+    pub(crate) kind: Kind,
+    /// The listeners whose backends stay as they are, each with its policy.
+    pub(crate) ports: BTreeMap<Port, Policy>,
+    /// It may have listeners on any other port too.
+    pub(crate) has_unknown_ports: bool,
 }
 
 /// The addresses that a load balancer asks for.
@@ -63,7 +74,7 @@ pub struct Port {
 }
 
 /// A listener that lacks only its address and its endpoints.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Listener {
     pub(crate) port: Port,
     pub(crate) origin: Origin,
@@ -95,7 +106,15 @@ pub struct Target {
 /// route, to a port of a Service go instead. With `None` they simply go there.
 ///
 /// It runs again whenever anything that it read through the view changes.
-pub type Rewrite = fn(view: &View<'_>, from: &Id, service: &Id, port: Port) -> Option<Destination>;
+pub type Rewrite = fn(view: &View<'_>, from: &Id, service: &Id, port: Port) -> Option<Rewritten>;
+
+/// The outcome of a [`Rewrite`].
+pub struct Rewritten {
+    /// Where the flows go.
+    pub destination: Destination,
+    /// The objects that say so, for the status.
+    pub by: Vec<Id>,
+}
 
 /// Where flows go. Which branches get any depends on the endpoints that they have at the time.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -48,6 +48,17 @@ impl Parameters {
         })
     }
 
+    /// Admits no client, and times no flow out, for a Gateway whose own parameters are not known.
+    pub(crate) fn closed() -> Self {
+        let longest = Some(limits::IDLE_SECONDS);
+        Self {
+            allowed_sources: Some(Vec::new()),
+            tcp_idle_seconds: longest,
+            udp_idle_seconds: longest,
+            ..Self::default()
+        }
+    }
+
     /// Follows a parametersRef.
     pub(crate) fn find(
         view: &View<'_>,

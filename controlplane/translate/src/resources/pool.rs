@@ -51,6 +51,7 @@ pub(crate) struct Pool {
     namespaces: Selector,
     pub(crate) cap: Option<u32>,
     pub(crate) announce: bool,
+    pub(crate) auto_assign: bool,
 }
 
 /// One that is invalid remains, so that it and its users get a status.
@@ -86,6 +87,7 @@ impl Pool {
             namespaces,
             cap: spec.max_addresses_per_namespace,
             announce: spec.announce,
+            auto_assign: spec.auto_assign,
         })
     }
 
@@ -94,7 +96,12 @@ impl Pool {
     }
 
     pub(crate) fn contains(&self, ip: IpAddr) -> bool {
-        self.ranges.iter().any(|range| range.contains(ip))
+        self.end_of_range(ip).is_some()
+    }
+
+    /// The last address of the range that holds `ip`, if any does.
+    pub(crate) fn end_of_range(&self, ip: IpAddr) -> Option<IpAddr> {
+        self.ranges.iter().find(|range| range.contains(ip)).map(|range| range.last)
     }
 
     pub(crate) fn size(&self) -> u128 {

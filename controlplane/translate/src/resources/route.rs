@@ -17,6 +17,9 @@ pub struct Route {
     #[serde(default)]
     pub(crate) parent_refs: Box<[ParentRef]>,
     rules: Box<[Rule]>,
+    /// Its status says that a split, a canary or another cluster has a say in where its flows go.
+    #[serde(skip)]
+    pub(crate) was_shifted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -28,7 +31,12 @@ struct Rule {
 
 impl Content for Route {
     fn parse(_: &Id, _: &ObjectMeta, data: &Value) -> Result<Self, Malformed> {
-        spec(data)
+        let parents = data["status"]["parents"].as_array().into_iter().flatten();
+        let mut conditions = parents.filter_map(|it| it["conditions"].as_array()).flatten();
+        Ok(Self {
+            was_shifted: conditions.any(|it| it["type"] == "blixt.dev/Shifted"),
+            ..spec(data)?
+        })
     }
 
     fn parents(&self, id: &Id) -> Vec<Id> {

@@ -56,6 +56,10 @@ pub struct Service {
     /// Its annotations under `blixt.dev/`.
     pub annotations: Labels,
     pub(crate) provider: Option<Box<Provider>>,
+    /// The addresses that another load balancer has given it, unless it has them for a Gateway.
+    pub(crate) held: Box<[IpAddr]>,
+    /// Likewise, those that its spec asks for.
+    pub(crate) requested: Box<[IpAddr]>,
 }
 
 /// What marks a Service as the one through which a Gateway asks a provider for an address.
@@ -86,7 +90,11 @@ impl Content for Service {
         });
         let annotations = metadata.annotations.iter().flatten();
         let ours = annotations.filter(|(key, _)| key.starts_with("blixt.dev/"));
+        let [held, requested] =
+            if provider.is_some() { Default::default() } else { external_addresses(data) };
         Ok(Self {
+            held,
+            requested,
             external_name: r#type.is_some_and(|it| it == "ExternalName"),
             ports: ports.unwrap_or_default(),
             annotations: ours.map(|(key, value)| (key.clone(), value.clone())).collect(),
@@ -97,4 +105,13 @@ impl Content for Service {
     fn parents(&self, _: &Id) -> Vec<Id> {
         self.provider.iter().map(|it| it.gateway.clone()).collect()
     }
+}
+
+/// Those that it holds, and those that it asks for.
+fn external_addresses(service: &Value) -> [Box<[IpAddr]>; 2] {
+    let spec = &service["spec"];
+    let requested = Some(&spec["loadBalancerIP"]).filter(|_| spec["type"] == "LoadBalancer");
+    let named = spec["externalIPs"].as_array().into_iter().flatten().chain(requested);
+    let held = addresses(&service["status"]["loadBalancer"]["ingress"], "ip");
+    [held.into(), named.filter_map(|it| it.as_str()?.parse().ok()).collect()]
 }

@@ -108,10 +108,24 @@ impl State {
     }
 
     fn wanted(&self, owner: &Id) -> BTreeMap<Frontend, Arc<ir::Listener>> {
-        let listeners = self.balancers.get(owner).into_iter().flat_map(|it| &it.listeners);
-        listeners
-            .flat_map(|it| self.frontends(owner, it.port).map(|at| (at, Arc::clone(it))))
-            .collect()
+        let Some(balancer) = self.balancers.get(owner) else { return BTreeMap::new() };
+        let mut wanted = BTreeMap::new();
+        for listener in &balancer.listeners {
+            wanted
+                .extend(self.frontends(owner, listener.port).map(|at| (at, Arc::clone(listener))));
+        }
+        for (port, policy) in balancer.waiting.iter().flat_map(|it| &it.ports) {
+            for frontend in self.frontends(owner, *port) {
+                if let Some(row) =
+                    self.listeners.rows.get(&frontend).filter(|it| it.owner == *owner)
+                {
+                    let listener =
+                        ir::Listener { policy: policy.clone(), ..(*row.listener).clone() };
+                    wanted.insert(frontend, Arc::new(listener));
+                }
+            }
+        }
+        wanted
     }
 
     fn build(&mut self, frontend: Frontend) {

@@ -11,7 +11,7 @@ use std::{
 };
 
 use blixt_api::AddressConflict;
-use blixt_proto::model::{Address, Cluster, Config, Delta};
+use blixt_proto::model::{Address, Cluster, Config, Delta, Kept};
 
 pub use self::announcers::{Announcer, LinkFaults};
 pub(crate) use self::limits::Shortfall;
@@ -52,6 +52,8 @@ pub struct State {
     /// Every conflict that they have reported. They ask only about addresses that have an owner.
     conflicts: Conflicts,
     listeners: ListenerTable,
+    /// The owners of the listeners that the agents have from an earlier leader, and we do not know.
+    inherited: BTreeSet<(Id, Kept)>,
     config: Config,
     /// Until then the agents have an earlier leader's configuration, which is not known here.
     pub(crate) has_published: bool,
@@ -117,7 +119,8 @@ impl State {
         if old == new.as_ref() {
             return false;
         }
-        self.needs_allocation |= old.map(|it| &it.request) != new.as_ref().map(|it| &it.request);
+        let [before, after] = [old, new.as_ref()].map(|it| it.map(|it| (&it.request, &it.waiting)));
+        self.needs_allocation |= before != after;
         match new {
             Some(new) => self.balancers.insert(owner.clone(), new),
             None => self.balancers.remove(owner),
@@ -160,8 +163,34 @@ impl State {
         delta.extend(addresses.map(address));
         delta.retain(|ip, new| current.get(ip) != new.as_ref());
         self.publish(Delta { addresses: delta, ..Delta::default() });
+        self.keep_unknown_listeners(recorded);
         self.track_announcements(recorded.values().flat_map(|it| it.addresses.keys()));
         changed
+    }
+
+    /// Whether some load balancer waits for a kind that cannot be listed.
+    pub fn is_waiting(&self) -> bool {
+        !self.store.unlisted.is_empty() && self.balancers.values().any(|it| it.waiting.is_some())
+    }
+
+    /// Only what an earlier leader has `recorded` can be on the agents, so the set only shrinks.
+    fn keep_unknown_listeners(&mut self, recorded: &BTreeMap<Id, Assignment>) {
+        let mut unknown = BTreeSet::new();
+        for (owner, balancer) in &self.balancers {
+            let Some(waiting) = &balancer.waiting else { continue };
+            let ports = waiting.ports.keys().map(|it| Some((it.protocol, it.number)));
+            for port in ports.chain(waiting.has_unknown_ports.then_some(None)) {
+                let addresses = self.holders.keys_of(owner).iter();
+                unknown.extend(addresses.map(|&ip| (owner.clone(), Kept { ip, port })));
+            }
+        }
+        unknown.retain(|entry @ (owner, kept)| {
+            let was_served =
+                recorded.get(owner).is_some_and(|it| it.addresses.contains_key(&kept.ip));
+            if self.has_published { self.inherited.contains(entry) } else { was_served }
+        });
+        self.config.kept = unknown.iter().map(|(_, kept)| *kept).collect();
+        self.inherited = unknown;
     }
 
     fn publish(&mut self, delta: Delta) {

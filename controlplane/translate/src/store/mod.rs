@@ -5,7 +5,7 @@ mod kind;
 mod object;
 mod view;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use derive_more::Deref;
 use jiff::Timestamp;
@@ -50,6 +50,8 @@ pub struct Store {
     objects: BTreeMap<Id, Box<Object>>,
     /// Each object, under its parents and its own kind.
     children: Index<(Id, Kind), Id>,
+    /// The kinds that have never been listed, so that an object which is not here may still exist.
+    pub(crate) unlisted: BTreeSet<Kind>,
 }
 
 impl Store {

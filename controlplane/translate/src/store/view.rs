@@ -45,6 +45,16 @@ impl<'a> View<'a> {
         children
     }
 
+    /// The kind, if its objects are not known. When that ends, everything is read again.
+    pub(crate) fn unlisted(&self, kind: Kind) -> Option<Kind> {
+        self.store.unlisted.get(&kind).copied()
+    }
+
+    /// The first kind of policy whose objects are not known.
+    pub(crate) fn unlisted_policy(&self) -> Option<Kind> {
+        self.store.unlisted.iter().copied().find(|kind| kind.is_policy)
+    }
+
     pub(crate) fn into_lookups(self) -> BTreeSet<Lookup> {
         self.lookups.into_inner()
     }

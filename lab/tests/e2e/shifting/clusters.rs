@@ -14,7 +14,7 @@ use blixt_lab::{
 use blixt_proto::model::Protocol::Tcp;
 use serde_json::{Value, json};
 
-use super::{App, await_events, canaries::READY, example};
+use super::{App, await_events, canaries::READY, example, missing_webhook};
 use crate::{assert_names, install::restart_counts};
 
 const ADDRESS: &str = "10.98.0.2";
@@ -197,6 +197,8 @@ fn a_second_cluster_takes_a_share_a_failover_and_a_canary() {
     drop(dead);
     await_share(50, "east");
 
+    answer_probes_but_no_lists(&app, &east);
+
     deregister();
     await_share(0, "east");
     assert_eq!(restart_counts(&cluster), started);
@@ -238,4 +240,30 @@ fn fork_in_the_other_cluster(app: &App, east: &East) {
     tenant.await_gone(Kind::TRAFFIC_TOPOLOGY, "echo");
     assert_eq!(services(), "service/echo\nservice/next\n");
     app.cluster.client().sends(Tcp, app.address, 100, NEW.0).unwrap();
+}
+
+fn answer_probes_but_no_lists(app: &App<'_>, east: &East) {
+    let await_share = |percent| {
+        eventually("the share is right", || {
+            app.cluster.client().sends(Tcp, app.address, percent, "east")
+        });
+    };
+    let convert = |conversion: Value| {
+        let patch = json!({"spec": {"conversion": conversion}}).to_string();
+        east.kubectl(&[
+            "patch",
+            "crd/trafficsplits.split.smi-spec.io",
+            "--type=merge",
+            "-p",
+            &patch,
+        ]);
+    };
+    east.kubectl(&["apply", "-f", &example("remote-access")]);
+    east.apply(&[Manifest::new(Kind::TRAFFIC_SPLIT.at("v1alpha2"), "unused")
+        .with("spec", json!({"service": "unused", "backends": []}))]);
+    convert(missing_webhook());
+    await_events(app.cluster, (SYSTEM, "east"), "ClusterWithdrawn", 2);
+    await_share(0);
+    convert(Value::Null);
+    await_share(50);
 }

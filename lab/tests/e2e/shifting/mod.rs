@@ -105,6 +105,13 @@ fn example(name: &str) -> String {
     checkout(&format!("deploy/examples/traffic/{name}.yaml")).display().to_string()
 }
 
+/// A CRD's `spec.conversion` that leads nowhere.
+fn missing_webhook() -> Value {
+    let missing = serde_json::json!({"service": {"namespace": "default", "name": "missing"}});
+    let webhook = serde_json::json!({"clientConfig": missing, "conversionReviewVersions": ["v1"]});
+    serde_json::json!({"strategy": "Webhook", "webhook": webhook})
+}
+
 /// Waits until an object has had so many Events with a reason, and returns the last one's message.
 #[track_caller]
 fn await_events(cluster: &Cluster, object: (&str, &str), reason: &str, count: usize) -> String {

@@ -1,20 +1,28 @@
-//! A silent agent, a new leader, and a control plane without the rights.
+//! A silent agent, a new leader, a control plane without the rights, and a kind that cannot be listed.
 
 use std::{thread, time::Duration};
 
+use anyhow::{Context, ensure};
 use blixt_lab::{
-    cluster::{Cluster, Fault, Kind, SYSTEM, manifest::gateway},
+    cluster::{
+        Cluster, Fault, Kind, SYSTEM,
+        manifest::{PORT, gateway},
+    },
     eventually,
 };
 use blixt_proto::model::Protocol::Tcp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
-    App,
+    App, await_events,
     canaries::{READY, canary},
+    missing_webhook,
     splits::backends,
 };
-use crate::{assert_names, blixtctl::agent_pod};
+use crate::{
+    assert_names,
+    blixtctl::{agent_pod, diagnoses},
+};
 
 #[test]
 fn shifted_traffic_outlasts_a_leader_and_waits_for_the_agents_but_not_for_rights() {
@@ -68,4 +76,68 @@ fn shifted_traffic_outlasts_a_leader_and_waits_for_the_agents_but_not_for_rights
     drop(denied);
     eventually("the rights are noticed", || client.sends(Tcp, by_routing.address, 0, "echo-v2"));
     cluster.call(&["await_blixt"]);
+}
+
+#[test]
+fn a_broken_conversion_webhook_holds_up_only_the_routes_that_are_split() {
+    let cluster = Cluster::exclusive();
+    let (split, plain, client) = (cluster.tenant(), cluster.tenant(), cluster.client());
+    let app = App::start(&cluster, &split);
+    let (address, _) = plain.serve("echo", 1);
+    let patch_crd = |storage: usize, conversion: Value| {
+        let stores = |index| json!({"op": "replace", "path": format!("/spec/versions/{index}/storage"), "value": index == storage});
+        let converts = json!({"op": "replace", "path": "/spec/conversion", "value": conversion});
+        let patch = json!([stores(0), stores(1), converts]).to_string();
+        cluster.kubectl(&[
+            "patch",
+            "crd/trafficsplits.split.smi-spec.io",
+            "--type=json",
+            "-p",
+            &patch,
+        ]);
+    };
+    // The split is stored at a version that Blixt does not ask for.
+    patch_crd(1, json!({"strategy": "None"}));
+    let broken = Fault::until(|| patch_crd(0, json!({"strategy": "None"})));
+    app.split();
+    app.deploy_v2();
+    app.patch("trafficsplit/echo", &json!({"backends": backends(0, 1)}));
+    app.await_v2(100);
+    let shifted = ("blixt.dev/Shifted", true, "Shifted");
+    for kind in [Kind::TCP_ROUTE, Kind::UDP_ROUTE] {
+        assert_names(&split.await_condition(kind, "echo", shifted), "TrafficSplit");
+    }
+    let mut open = client.open(Tcp, (app.address, PORT)).unwrap();
+
+    patch_crd(1, missing_webhook());
+    eventually("splits cannot be listed", || {
+        cluster.try_kubectl(&["get", "trafficsplits", "-A"], "").err().context("they can")
+    });
+    cluster.kubectl(&["-n", SYSTEM, "delete", "pods", "--selector", "component=controlplane"]);
+    plain.kubectl(&["scale", "deployment/echo", "--replicas=2"]);
+    client.await_pods(address, &plain.await_pods("echo", 2));
+    app.sends_to_v2(100).unwrap();
+    open.ask().unwrap();
+
+    assert_names(
+        &await_events(&cluster, (split.name(), "echo"), "KindNotListed", 1),
+        "TrafficSplit",
+    );
+    let finding = eventually("doctor names the kind", || {
+        diagnoses(&cluster, "failed", "caches", "TrafficSplit")
+    });
+    assert_names(&finding["remedy"].to_string(), "conversion webhook");
+    let stale = || cluster.active_series(&cluster.leader()?, "blixt_controlplane_stale_caches");
+    assert_eq!(stale().unwrap(), [r#"{kind="TrafficSplit"}"#]);
+    eventually("the leader is not ready", || {
+        ensure!(cluster.leader()?["status"]["containerStatuses"][0]["ready"] == false, "it is");
+        Ok(())
+    });
+
+    drop(broken);
+    cluster.call(&["await_blixt"]);
+    app.patch("trafficsplit/echo", &json!({"backends": backends(1, 0)}));
+    app.await_v2(0);
+    open.ask().unwrap();
+    assert_eq!(stale().unwrap(), [""; 0]);
 }

@@ -1,28 +1,34 @@
 //! From a route's backendRefs to Service ports.
 
+use std::collections::BTreeSet;
+
 use blixt_api::Reason;
 use blixt_proto::{limits::GROUPS_PER_LISTENER, model::Protocol};
 use gateway_api::referencegrants::ReferenceGrantSpec;
 
-use super::status::{Condition, ConditionType::ResolvedRefs};
+use super::status::{
+    Condition,
+    ConditionType::{ResolvedRefs, Shifted},
+};
 use crate::{
-    ir::{Backend, Destination, Port, Rewrite, Target},
+    ir::{Backend, Destination, Port, Rewrite, Rewritten, Target},
     resources::{BackendRef, Route, Service, kinds},
-    store::{Id, Ref, View},
+    store::{Id, Kind, Ref, View},
 };
 
 /// The standard application protocols. All of them need a stream.
 const STREAM_PROTOCOLS: [&str; 3] = ["kubernetes.io/h2c", "kubernetes.io/ws", "kubernetes.io/wss"];
 
-/// The route's backends, and its `ResolvedRefs` condition.
+/// The route's backends, its `ResolvedRefs` condition, and `blixt.dev/Shifted` if that holds.
 pub(super) fn resolve(
     view: &View<'_>,
     rewrite: Rewrite,
     route: &Ref<'_, Route>,
     protocol: Protocol,
-) -> (Vec<Backend>, Condition) {
+) -> (Vec<Backend>, Vec<Condition>) {
     let mut backends: Vec<Backend> = Vec::new();
     let (mut first_reason, mut faults) = (None, Vec::new());
+    let mut shifted_by = BTreeSet::new();
     let mut room = GROUPS_PER_LISTENER.saturating_sub(route.backend_refs().count());
     for reference in route.backend_refs() {
         let namespace = reference.namespace.as_deref().unwrap_or(&route.id.namespace);
@@ -40,8 +46,10 @@ pub(super) fn resolve(
         };
         let target = target(view, route.id, service, reference, protocol).map_err(&mut note).ok();
         let rewritten = target.as_ref().zip(reference.port).and_then(|(target, number)| {
-            let destination = rewrite(view, route.id, &target.service, Port { number, protocol })?;
+            let Rewritten { destination, by } =
+                rewrite(view, route.id, &target.service, Port { number, protocol })?;
             take_room(&mut room, &destination, &target.service).map_err(note).ok()?;
+            shifted_by.extend(by.iter().map(|it| format!("{} {it}", it.kind)));
             Some(Box::new(destination))
         });
         backends.push(Backend { name, weight: reference.weight, target, rewritten });
@@ -50,7 +58,25 @@ pub(super) fn resolve(
         Some(reason) => ResolvedRefs.fails(reason, faults.join(". ")),
         None => ResolvedRefs.holds(Reason::ResolvedRefs, "All backends are resolved"),
     };
-    (backends, resolved_refs)
+    let shifted = (!shifted_by.is_empty()).then(|| {
+        let names = Vec::from_iter(shifted_by).join(", ");
+        Shifted.holds(Reason::Shifted, format!("Its flows are divided as set by {names}"))
+    });
+    (backends, [resolved_refs].into_iter().chain(shifted).collect())
+}
+
+/// A kind that cannot be listed, and without which the route's `backends` may be wrong.
+pub(super) fn waits_for(
+    view: &View<'_>,
+    route: &Ref<'_, Route>,
+    backends: &[Backend],
+) -> Option<Kind> {
+    let is_shifted = route.was_shifted || backends.iter().any(|it| it.rewritten.is_some());
+    let mut services = route.backend_refs().filter_map(|it| it.service(route.id));
+    let needs_grant = |_: &Kind| services.any(|it| it.namespace != route.id.namespace);
+    view.unlisted_policy()
+        .filter(|_| is_shifted)
+        .or(view.unlisted(kinds::REFERENCE_GRANT).filter(needs_grant))
 }
 
 /// An agent would refuse a whole update over one listener with too many groups.

@@ -17,9 +17,10 @@ use super::{
 };
 use crate::{
     resources::{Gateway, Route, kinds},
+    sources::Source,
     state::{Announcer, State},
     status::{Desired, Finalizer, ProviderWrite, Query, Rollout},
-    store::{Id, Ref, View},
+    store::{Id, Kind, Object, Ref, View},
 };
 
 pub(super) struct Renderer<'a> {
@@ -33,6 +34,14 @@ type Rendered = (Option<Status>, Desired);
 impl Renderer<'_> {
     pub(super) fn desired(&self, Query { id, observed, rollout, now }: Query<'_>) -> Desired {
         let Some(object) = self.state.store.object(id) else { return Desired::default() };
+        if let Some(kind) = self.waits_for(id, object) {
+            let message =
+                format!("Blixt cannot list {kind} objects, and leaves what uses them as it is");
+            let events = vec![Event::warning(Reason::KindNotListed, message)];
+            let is_served = self.source.uses(id) && id.kind != kinds::LISTENER_SET;
+            let finalizer = is_served.then_some(Finalizer::Hold(DATAPLANE_FINALIZER));
+            return Desired { finalizer, events, ..Desired::default() };
+        }
         let (status, mut desired) = if let Some(class) = object.get::<GatewayClassSpec>() {
             self.class(id, class)
         } else if object.get::<Route>().is_some() {
@@ -49,6 +58,26 @@ impl Renderer<'_> {
             status: status.map(|it| it.merge(observed, object.meta.generation, now)),
             ..desired
         }
+    }
+
+    /// A kind that cannot be listed, without which the object's status would be a guess.
+    fn waits_for(&self, id: &Id, object: &Object) -> Option<Kind> {
+        let view = View::new(&self.state.store);
+        if let Some(class) = object.get::<GatewayClassSpec>() {
+            let is_ours = class.controller_name == CONTROLLER_NAME;
+            return view
+                .unlisted(kinds::GATEWAY_CONFIG)
+                .filter(|_| is_ours && class.parameters_ref.is_some());
+        }
+        // A route that is being deleted is attached no longer, and the agents may still have it.
+        let parents = object.parents(id);
+        let named = parents.iter().filter(|_| object.meta.has_finalizer);
+        let of_sets = named.clone().flat_map(|it| self.source.attached.get(it));
+        let mut gateways =
+            self.source.attached.get(id).chain([id]).chain(named.clone()).chain(of_sets);
+        let waiting = gateways.find_map(|it| self.state.balancers().get(it)?.waiting.as_ref());
+        let names_set = named.clone().any(|it| it.kind == kinds::LISTENER_SET);
+        waiting.map(|it| it.kind).or(view.unlisted(kinds::LISTENER_SET).filter(|_| names_set))
     }
 
     fn class(&self, id: &Id, class: &GatewayClassSpec) -> Rendered {

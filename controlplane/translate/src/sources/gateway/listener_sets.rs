@@ -45,7 +45,6 @@ pub(super) fn attach<'a>(
             Ok(allowed) if !allowed.contain(view, &set.id.namespace) => {
                 refuse(Reason::NotAllowed, "does not allow ListenerSets from this namespace")
             }
-            Ok(_) if !gateway_accepted => refuse(Reason::ParentNotAccepted, "is not accepted"),
             Ok(_) => {
                 let specs = set.content.listeners.iter();
                 let mut listeners: Vec<_> = specs.map(|spec| Listener::new(set.id, spec)).collect();
@@ -63,7 +62,12 @@ pub(super) fn attach<'a>(
                         listener.lose_conflict(Reason::ListenerConflict, &message);
                     }
                 }
-                Parent { id: set.id, accepted: listeners::acceptance(&listeners), listeners }
+                if gateway_accepted {
+                    Parent { id: set.id, accepted: listeners::acceptance(&listeners), listeners }
+                } else {
+                    // They stay for their established flows, as the Gateway's own do.
+                    Parent { listeners, ..refuse(Reason::ParentNotAccepted, "is not accepted") }
+                }
             }
         });
     }

@@ -38,6 +38,8 @@ pub(super) struct Listener<'a> {
     pub(super) plan: ListenerPlan,
     /// The route that gets the traffic.
     pub(super) winner: Option<(&'a Id, Vec<Backend>)>,
+    /// A kind that cannot be listed, without which its backends are not known.
+    pub(super) waits_for: Option<Kind>,
     namespaces: Namespaces<'a>,
 }
 
@@ -75,7 +77,13 @@ impl<'a> Listener<'a> {
             resolved_refs,
             conflicted: Conflicted.fails(Reason::NoConflicts, "No other listener has its port"),
         };
-        Self { spec, plan, winner: None, namespaces: namespaces.unwrap_or(Namespaces::None) }
+        Self {
+            spec,
+            plan,
+            winner: None,
+            waits_for: None,
+            namespaces: namespaces.unwrap_or(Namespaces::None),
+        }
     }
 
     pub(super) fn port(&self) -> Option<Port> {

@@ -15,8 +15,8 @@ use super::{
     status::{Condition, ConditionType::Accepted},
 };
 use crate::{
-    ir::{self, AddressRequest, LoadBalancer, Port, Rewrite},
-    resources::{Gateway, Parameters},
+    ir::{self, AddressRequest, LoadBalancer, Port, Rewrite, Waiting},
+    resources::{Gateway, Parameters, kinds},
     status::ProviderService,
     store::{Id, Ref, View},
 };
@@ -67,43 +67,68 @@ pub(super) fn translate(
         (_, Err(refusal)) => refusal.clone(),
         _ => listeners::acceptance(&listeners),
     };
-    let (active, parameters) = (accepted.is_true(), parameters.unwrap_or_default());
-
+    let pool = parameters.as_ref().ok().and_then(|it| it.pool.clone());
+    // What is not accepted takes no new flow, and the established ones go on.
+    let is_accepted = accepted.is_true();
+    let parameters = parameters.ok().filter(|_| is_accepted).unwrap_or_else(Parameters::closed);
     let ports = listeners.iter().filter_map(Listener::port).collect();
     let mut parents = vec![Parent { id: gateway.id, accepted, listeners }];
     let optional_ports = listener_sets::attach(view, &gateway, denied, &mut parents);
     let routes = routes::attach(view, rewrite, &mut parents);
 
+    let waiting = waiting(view, &gateway, &class, &parents, &parameters);
+    let is_known = |port: &Port| waiting.as_ref().is_none_or(|it| !it.ports.contains_key(port));
     let valid = parents.iter().flat_map(|it| &it.listeners).filter_map(|it| Some((it.port()?, it)));
-    let listeners =
-        valid.filter(|_| active && gateway.meta.has_finalizer).map(|(port, listener)| {
-            let (route, backends) = listener.winner.clone().unzip();
-            let origin = Origin {
-                gateway: id.to_string(),
-                listener: listener.spec.name.clone(),
-                route: route.map(ToString::to_string).unwrap_or_default(),
-            };
-            let (backends, policy) =
-                (backends.unwrap_or_default(), parameters.policy(port.protocol));
-            Arc::new(ir::Listener { port, origin, backends, policy })
-        });
+    let known = valid.filter(|(port, _)| is_known(port) && gateway.meta.has_finalizer);
+    let listeners = known.map(|(port, listener)| {
+        let (route, backends) = listener.winner.clone().unzip();
+        let origin = Origin {
+            gateway: id.to_string(),
+            listener: listener.spec.name.clone(),
+            route: route.map(ToString::to_string).unwrap_or_default(),
+        };
+        let (backends, policy) = (backends.unwrap_or_default(), parameters.policy(port.protocol));
+        Arc::new(ir::Listener { port, origin, backends, policy })
+    });
     let listeners = listeners.collect();
 
     let (provider, offered) = provider::find(view, &gateway);
     let request = AddressRequest {
-        active,
+        active: is_accepted && view.unlisted(kinds::ADDRESS_POOL).is_none(),
         addresses: requests.unwrap_or_default(),
         ports,
         optional_ports,
-        pool: parameters.pool.clone(),
+        pool,
         offered,
     };
     let parents = parents.into_iter().map(|Parent { id, accepted, listeners }| {
         let listeners = listeners.into_iter().map(|listener| listener.plan).collect();
         (id.clone(), ParentPlan { accepted, listeners })
     });
-    let balancer = LoadBalancer { seniority: gateway.seniority(), request, listeners };
+    let balancer = LoadBalancer { seniority: gateway.seniority(), request, listeners, waiting };
     Some((balancer, Plan { parents: parents.collect(), routes, provider }))
+}
+
+fn waiting(
+    view: &View<'_>,
+    gateway: &Gateway,
+    class: &GatewayClassSpec,
+    parents: &[Parent<'_>],
+    parameters: &Parameters,
+) -> Option<Box<Waiting>> {
+    let own = gateway.spec.infrastructure.as_ref().and_then(|it| it.parameters_ref.as_ref());
+    let has_parameters = own.is_some() || class.parameters_ref.is_some();
+    let configs = view.unlisted(kinds::GATEWAY_CONFIG).filter(|_| has_parameters);
+    let sets =
+        view.unlisted(kinds::LISTENER_SET).filter(|_| gateway.spec.allowed_listeners.is_some());
+    let listeners = parents.iter().flat_map(|it| &it.listeners);
+    let unknown = listeners.filter_map(|it| it.port().zip(configs.or(it.waits_for)));
+    let kind = unknown.clone().map(|(_, kind)| kind).next().or(configs).or(sets);
+    Some(Box::new(Waiting {
+        kind: kind.or(view.unlisted(kinds::ADDRESS_POOL))?,
+        ports: unknown.map(|(port, _)| (port, parameters.policy(port.protocol))).collect(),
+        has_unknown_ports: sets.is_some(),
+    }))
 }
 
 fn parameters(

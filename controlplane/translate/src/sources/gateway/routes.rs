@@ -33,11 +33,14 @@ pub(super) fn attach<'a>(
 ) -> LiteMap<Id, Box<[Attachment]>> {
     let mut attachments = BTreeMap::new();
     for parent in parents {
+        for listener in &mut parent.listeners {
+            listener.waits_for = listener.plan.supported_kind.and_then(|it| view.unlisted(it));
+        }
         for (kind, protocol) in
             [(kinds::TCP_ROUTE, Protocol::Tcp), (kinds::UDP_ROUTE, Protocol::Udp)]
         {
             for route in view.children::<Route>(parent.id, kind) {
-                let (backends, resolved_refs) = backends::resolve(view, rewrite, &route, protocol);
+                let (backends, conditions) = backends::resolve(view, rewrite, &route, protocol);
                 let references = route.parent_refs.iter();
                 let references =
                     references.filter(|it| it.target(route.id).as_ref() == Some(parent.id));
@@ -56,7 +59,7 @@ pub(super) fn attach<'a>(
                     let status = ParentStatus {
                         parent_ref: reference.clone(),
                         controller_name: CONTROLLER_NAME,
-                        conditions: vec![accepted, resolved_refs.clone()],
+                        conditions: [&[accepted], &conditions[..]].concat(),
                     };
                     let entries: &mut Vec<_> = attachments.entry(route.id.clone()).or_default();
                     entries.push(Attachment { status, superseded });
@@ -65,8 +68,9 @@ pub(super) fn attach<'a>(
                 for index in reached {
                     let listener = &mut parent.listeners[index];
                     listener.plan.attached_routes += 1;
-                    if route.meta.has_finalizer {
-                        listener.winner.get_or_insert_with(|| (route.id, backends.clone()));
+                    if route.meta.has_finalizer && listener.winner.is_none() {
+                        listener.winner = Some((route.id, backends.clone()));
+                        listener.waits_for = backends::waits_for(view, &route, &backends);
                     }
                 }
             }

@@ -14,6 +14,8 @@ pub(crate) enum ConditionType {
     SupportedVersion,
     #[serde(rename = "blixt.dev/Announced")]
     Announced,
+    #[serde(rename = "blixt.dev/Shifted")]
+    Shifted,
 }
 
 impl ConditionType {
