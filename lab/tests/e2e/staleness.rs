@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use blixt_lab::{
     cluster::{
-        Cluster, SYSTEM,
+        Cluster, Object, SYSTEM,
         manifest::{PORT, routes},
     },
     eventually, eventually_within,
@@ -37,19 +37,28 @@ fn a_leader_whose_clock_is_behind_is_not_deposed() {
             .kubectl(&[&["-n", SYSTEM, words[0], "lease/blixt-controlplane"], &words[1..]].concat())
     };
     let read = |field: &str| lease(&["get", "-o", &format!("jsonpath={{.spec.{field}}}")]);
-    eventually("a replica leads", || cluster.leader());
+    let leader = eventually("a replica leads", || cluster.leader());
     let term = read("leaseTransitions");
-    for _ in 0..3 {
-        lease(&[
-            "patch",
-            "--type=merge",
-            "-p",
-            &json!({"spec": {"renewTime": LONG_AGO}}).to_string(),
-        ]);
-        eventually("the Lease is renewed", || {
-            ensure!(read("renewTime") != LONG_AGO, "it is not");
-            Ok(())
-        });
-    }
+    // Returns whether the Lease had been renewed.
+    let backdate = || {
+        let is_renewed = read("renewTime") != LONG_AGO;
+        let patch = json!({"spec": {"renewTime": LONG_AGO}}).to_string();
+        lease(&["patch", "--type=merge", "-p", &patch]);
+        is_renewed
+    };
+
+    // A new standby has nothing but that time to go by.
+    backdate();
+    let replicas = || cluster.system_pods("controlplane").unwrap();
+    let standby = replicas().into_iter().find(|it| it.name() != leader.name()).unwrap();
+    cluster.kill(&standby);
+    let mut renewals = 0;
+    eventually("the Lease is renewed twice beside a new standby", || {
+        let is_ready = |pod: &Object| pod["status"]["containerStatuses"][0]["ready"] == true;
+        let ready = replicas().into_iter().filter(|it| it.name() != standby.name() && is_ready(it));
+        renewals += u8::from(backdate() && ready.count() == 2);
+        ensure!(renewals == 2, "{renewals} so far");
+        Ok(())
+    });
     assert_eq!(read("leaseTransitions"), term);
 }
