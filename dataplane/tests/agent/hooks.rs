@@ -111,9 +111,13 @@ fn a_link_that_is_overtaken_comes_first_again_and_loses_nothing() {
             let first = TcAttachOptions::TcxOrder(LinkOrder::first());
             let link =
                 node.run(|| foreign.attach_with_options("eth0", TcAttachType::Ingress, first));
+            let link = link.unwrap();
             wait_until("it is first", || chain() == ["blixt_uplink", "blixt_port"]);
             next_round();
-            foreign.detach(link.unwrap()).unwrap();
+            foreign.detach(link).unwrap();
+            // A process that another test is starting holds the link's descriptor until its exec,
+            // and the kernel takes a program only once in a chain.
+            wait_until("the other is gone", || chain() == ["blixt_uplink"]);
         }
     });
 }
