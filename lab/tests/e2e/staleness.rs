@@ -30,7 +30,6 @@ fn a_silent_connection_to_the_api_server_is_replaced_within_30_s() {
 
 #[test]
 fn a_leader_whose_clock_is_behind_is_not_deposed() {
-    const LONG_AGO: &str = "2020-01-01T00:00:00.000000Z";
     let cluster = Cluster::exclusive();
     let lease = |words: &[&str]| {
         cluster
@@ -39,11 +38,14 @@ fn a_leader_whose_clock_is_behind_is_not_deposed() {
     let read = |field: &str| lease(&["get", "-o", &format!("jsonpath={{.spec.{field}}}")]);
     let leader = eventually("a replica leads", || cluster.leader());
     let term = read("leaseTransitions");
-    // Returns whether the Lease had been renewed.
+    // Moves a renewal back to the year 2000, and returns whether there was one.
     let backdate = || {
-        let is_renewed = read("renewTime") != LONG_AGO;
-        let patch = json!({"spec": {"renewTime": LONG_AGO}}).to_string();
-        lease(&["patch", "--type=merge", "-p", &patch]);
+        let time = read("renewTime");
+        let is_renewed = !time.starts_with("2000");
+        if is_renewed {
+            let patch = json!({"spec": {"renewTime": format!("2000{}", &time[4..])}}).to_string();
+            lease(&["patch", "--type=merge", "-p", &patch]);
+        }
         is_renewed
     };
 
