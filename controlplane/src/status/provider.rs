@@ -89,12 +89,8 @@ impl ProviderServices {
     async fn delete(&self, ProviderService { id, existing, .. }: &ProviderService) -> Result<()> {
         let only_ours = Preconditions { resource_version: existing.clone(), uid: None };
         let params = DeleteParams::default().preconditions(only_ours);
-        match self
-            .api(kinds::SERVICE, id)
-            .delete(&id.name, &params)
-            .await
-            .map_err(RequestError::from)
-        {
+        let deleted = self.api(kinds::SERVICE, id).delete(&id.name, &params).await;
+        match deleted.map_err(RequestError::from) {
             Err(error) if !error.is_conflict() => Err(error.into()),
             _ => Ok(()),
         }

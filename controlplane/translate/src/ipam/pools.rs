@@ -197,13 +197,13 @@ impl<'a> Pools<'a> {
     pub(super) fn usage(&self, allocations: &Allocations<'_>) -> BTreeMap<Id, PoolUsage> {
         // IPv6 pools are larger than any tool that reads the status can count.
         let clamp = |count: u128| i32::try_from(count).unwrap_or(i32::MAX).into();
+        let others: BTreeSet<_> =
+            self.conflicts.keys().copied().chain(allocations.reserved()).collect();
         let usage = self.valid().map(|(id, pool)| {
             let assigned = allocations.assigned().filter(|ip| pool.contains(*ip)).count() as u128;
             let of_nodes =
                 allocations.node_addresses().filter(|ip| pool.contains(*ip)).count() as u128;
             let is_others = |ip: &&IpAddr| pool.contains(**ip) && allocations.is_free(**ip);
-            let others: BTreeSet<_> =
-                self.conflicts.keys().copied().chain(allocations.reserved()).collect();
             let of_others = others.iter().filter(is_others).count() as u128;
             let available = pool.size() - assigned - of_nodes - of_others;
             (id.clone(), PoolUsage { assigned: clamp(assigned), available: clamp(available) })
